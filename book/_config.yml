@@ -27,5 +27,6 @@ sphinx:
     html_theme_options:
       navbar_persistent: []  # the sidebar has the search box
     myst_heading_anchors: 2
+    napoleon_attr_annotations: false
     napoleon_use_ivar: true
     strip_signature_backslash: true  # keeps the underscore that ends a fitted attribute's name

@@ -2,12 +2,14 @@
 
 from fnmatch import fnmatch
 
+HOOKS = ("forward", "extra_repr", "score", "features", "score_moments")
+
 
 def skip_borrowed(app, what, name, member, *_):
-    """Members whose only documentation is another library's boilerplate."""
+    """Members whose only documentation is another library's boilerplate, or a base class's hook."""
     from_sklearn = fnmatch(name, "set_*_request")
-    from_torch = name in ("forward", "extra_repr") and not member.__doc__
-    return from_sklearn or from_torch or None
+    inherited = name in HOOKS and not member.__doc__
+    return from_sklearn or inherited or None
 
 
 def drop_thebe(app, page, template, context, tree):

@@ -1,6 +1,7 @@
 """Reads the rendered book in Chromium, with no network. Run it with ``make browser``."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -10,7 +11,7 @@ import pytest
 import yaml
 from bs4 import BeautifulSoup
 
-from calibthesis.pipeline.browser import load, offline_page
+from calibthesis.pipeline.browser import load, offline_page, print_to_pdf
 
 BOOK = Path(__file__).resolve().parents[2] / "book"
 SITE = BOOK / "_build" / "html"
@@ -60,7 +61,7 @@ def test_search_finds_a_term(tab):
 
 @pytest.mark.parametrize("name", PAGES)
 def test_nothing_is_clipped(tab, name):
-    """Formulas and verdicts must fit a phone. Tables may scroll there, but not on a desktop."""
+    """Formulas, verdicts and API summaries must fit a phone. Other tables may scroll only there."""
     clipped = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.textContent)"
     beyond = (
         "all => all.filter(e => e.firstChild.offsetWidth > e.closest('p').offsetWidth + 1)"
@@ -69,7 +70,8 @@ def test_nothing_is_clipped(tab, name):
     load(tab, SITE / f"{name}.html")
     tab.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
     for width, parts in {
-        390: "div.math, div.math > mjx-container, .claim, #provenance .results-table",
+        390: "div.math, div.math > mjx-container, .claim, #provenance .results-table, "
+        "section:has(> dl.py) > .pst-scrollable-table-container",
         1280: ".results-table, .pst-scrollable-table-container",
     }.items():
         tab.set_viewport_size({"width": width, "height": 800})
@@ -95,6 +97,22 @@ def test_the_reference_borrows_no_boilerplate(name):
     assert not re.search("overridden by all subclasses|extra representation|Alias for field", text)
 
 
+@pytest.mark.parametrize("name", [name for name in PAGES if name.startswith("api/")])
+def test_no_sentence_is_taken_for_a_type(name):
+    """Napoleon reads whatever precedes a colon in the first line of ``Returns`` as a type."""
+    assert "Return type" not in (SITE / f"{name}.html").read_text("utf-8")
+
+
+def test_a_pdf_has_no_link_to_this_disk(tmp_path):
+    links = '<a href="rows.csv">rows</a> <a href="https://example.org/">source</a>'
+    (tmp_path / "page.html").write_text(links)
+    # Playwright allows one session in a thread, and the fixture may hold one.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(print_to_pdf, tmp_path / "page.html", tmp_path / "page.pdf").result()
+    found = re.findall(rb"/URI \((.*?)\)", (tmp_path / "page.pdf").read_bytes())
+    assert found == [b"https://example.org/"]
+
+
 @pytest.mark.parametrize("name", [name for name in PAGES if not name.startswith("api")])
 def test_every_class_in_the_prose_is_a_link(name):
     classes = {
@@ -109,10 +127,12 @@ def test_every_class_in_the_prose_is_a_link(name):
     assert [text for text in plain if text.rpartition(".")[2] in classes] == []
 
 
-def test_a_chapter_links_its_names_terms_and_figures(tab):
+def test_a_chapter_links_its_names_terms_verdicts_and_figures(tab):
     load(tab, SITE / "chapters" / "quantile.html")
     assert tab.locator("a[href$='#calibthesis.quantile.QuantileSearch']").count() > 0
     assert tab.locator("a[href$='glossary.html#term-pinball-loss']").count() == 1
+    verdicts = tab.locator(".claim a[href$='claims.html#how-a-claim-is-decided']")
+    assert verdicts.count() == tab.locator(".claim").count() > 0
     tab.locator("article figure img").first.click()
     tab.wait_for_url("**/*.png")
 

@@ -152,7 +152,7 @@ def class_calibration(
     the 20 likeliest are listed. The arguments are those of :func:`calibration_test`.
 
     Returns:
-        A row per class and one for the ``"top label"``: the mean ``stated`` probability, the
+        A row per class and one for the ``"top label"``, with the mean ``stated`` probability, the
         ``observed`` share, the ``error``, that ``expected`` by chance, and an unadjusted
         ``p_value``.
 

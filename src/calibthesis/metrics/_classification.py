@@ -32,8 +32,8 @@ def classification_reliability(
         bins: The number of bins.
 
     Returns:
-        A row per occupied bin: its ``count``, mean ``confidence`` and observed ``frequency``, and
-        the ``lower`` and ``upper`` ends of the 95% binomial range for that bin alone.
+        A row per occupied bin, with its ``count``, mean ``confidence``, observed ``frequency``,
+        and the ``lower`` and ``upper`` ends of the 95% binomial range for that bin alone.
 
     Example:
         >>> classification_reliability([1, 1, 1, 0], [0.75] * 4)

@@ -48,8 +48,8 @@ def compare(
         random_state: Seeds the energy score.
 
     Returns:
-        A row per name: the mean ``score``, its ``difference`` from the first, where positive is
-        worse, that difference's interval from ``low`` to ``high``, and a ``p_value``. The first
+        A row per name, with the mean ``score``, its ``difference`` from the first (positive is
+        worse), that difference's interval from ``low`` to ``high``, and a ``p_value``. The first
         row has a difference and an interval of 0, and a p-value of 1.
 
     Example:

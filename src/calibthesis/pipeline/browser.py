@@ -11,6 +11,11 @@ from playwright.sync_api import Page, sync_playwright
 
 from calibthesis._files import write_atomically
 
+# A link to a picture or a table on this disk would lead nowhere for the PDF's reader.
+_UNLINK = """[...document.links]
+    .filter(a => a.protocol == 'file:' && a.pathname != location.pathname)
+    .forEach(a => a.removeAttribute('href'))"""
+
 
 @contextmanager
 def offline_page() -> Iterator[Page]:
@@ -34,6 +39,7 @@ def print_to_pdf(file: Path, pdf: Path) -> None:
     with offline_page() as page:
         load(page, file)
         page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+        page.evaluate(_UNLINK)
         margin = dict.fromkeys(("top", "bottom", "left", "right"), "18mm")
         content = page.pdf(
             format="A4",

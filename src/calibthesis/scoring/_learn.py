@@ -89,9 +89,9 @@ def learn_utility(
         device: Where to compute, and where the result stays.
 
     Returns:
-        The :math:`G` of the step with the highest :math:`V`: a sum whose one weight sets the scale,
-        and whose ``parts[0]`` is the member of the family. Batches are too noisy to choose by, so
-        with them both learning rates fall to zero, and the last :math:`G` is returned.
+        The :math:`G` of the step with the highest :math:`V`. It is a sum whose one weight sets the
+        scale, and whose ``parts[0]`` is the member of the family. Batches are too noisy to choose
+        by, so with them both learning rates fall to zero, and the last :math:`G` is returned.
 
     Example:
         >>> from calibthesis.scoring import ProperLoss
