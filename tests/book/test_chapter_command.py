@@ -87,7 +87,7 @@ def test_only_the_published_page_has_no_warning_and_no_command_replaces_it(book)
         assert ("--set size=7" if options else "make verify NAME=tiny") in command
 
 
-def test_a_chapter_loads_a_readers_own_table(book, tmp_path, monkeypatch):
+def test_a_chapter_loads_a_readers_own_table(book, tmp_path, monkeypatch, capsys):
     rng = np.random.default_rng(0)
     houses = pd.DataFrame({"area": rng.uniform(size=300), "price": rng.uniform(size=300)})
     houses = houses.assign(town=rng.choice(["a", "b"], 300), id=[f"no. {k}" for k in range(300)])
@@ -96,10 +96,12 @@ def test_a_chapter_loads_a_readers_own_table(book, tmp_path, monkeypatch):
     monkeypatch.setenv("CALIBTHESIS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setitem(chapter._TABLES, "tiny", ["datasets"])
     (book / "notebooks" / "tiny.py").write_text(
-        NOTEBOOK.replace("size = 0", "size = 0\ndatasets = []")
+        NOTEBOOK.replace("size = 0", "size = 0\ndatasets = []\nmax_rows = None")
     )
 
-    assert main(["chapter", "tiny", "--table", str(tmp_path / "houses.csv"), "Price"]) == 0
+    table = "--table", str(tmp_path / "houses.csv"), "Price"
+    assert main(["chapter", "tiny", *table, "--set", "max_rows=250"]) == 0
+    assert "samples 250 rows" in capsys.readouterr().out
     (name,) = json.loads((book / "build/custom/results/tiny/provenance.json").read_text())["data"]
     X, y = load_regression(name)
     kept = houses[1:]

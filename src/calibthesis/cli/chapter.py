@@ -29,7 +29,7 @@ _LEAST_ROWS, _MOST_LABELS = 200, 30
 def run(options: Namespace) -> None:
     overrides = _overrides(options.set)
     if options.table:
-        overrides |= _own_table(options)
+        overrides |= _own_table(options, overrides)
     if root := project.checkout():
         os.environ.setdefault("CALIBTHESIS_DATA", str(root / "data"))
     out = run_chapter(options.name, options.profile, options.out, overrides, options.fresh)
@@ -45,7 +45,7 @@ def run(options: Namespace) -> None:
         print(f"Read it at {render_page(options.name, out)}")
 
 
-def _own_table(options: Namespace) -> dict[str, list[str]]:
+def _own_table(options: Namespace, overrides: dict[str, Any]) -> dict[str, list[str]]:
     """Some methods take numbers alone, so labels become indicators and gaps are filled."""
     chapter, (file, *wanted) = options.name, options.table
     check_choice(chapter, "with --table, the chapter", _TABLES)
@@ -70,9 +70,10 @@ def _own_table(options: Namespace) -> dict[str, list[str]]:
     columns = {f"y{k}": table.numbers(name) for k, name in enumerate(targets)}
     about = f"{', '.join(targets)} in {table.path.name}."
     name = add_own(rows.assign(**columns), list(columns), about)
-    show(
-        "\n".join([f"Running on {len(table):,} rows, under the name {name}.", *files.notes(table)])
-    )
+    most = (project.parameters(chapter, options.profile) | overrides).get("max_rows")
+    if isinstance(most, int) and most < len(table):
+        table.notes.append(f"the chapter samples {most:,} rows; --set max_rows=null takes them all")
+    show("\n".join([f"Read {len(table):,} rows, under the name {name}.", *files.notes(table)]))
     return {parameter: [name] for parameter in _TABLES[chapter]}
 
 
