@@ -1,15 +1,15 @@
 # %% [markdown]
 # # Proper scores for sentences and preferences
 #
-# A language model is *aligned* by tuning it on responses that someone preferred. Section 3.2.2.2 of the thesis
-# proposal {cite:p}`chung2025proposal` asks for proper scores of whole sentences, and for a utility that agrees with
-# the one implied by the preferences.
+# A language model is *aligned* by tuning it on responses that someone preferred. Section 3.2.2.2 of the thesis proposal
+# {cite:p}`chung2025proposal` asks for proper scores of whole sentences, and for a utility that agrees with the one
+# implied by the preferences. A *utility* here is not a reward. It is a convex function $G$ of the forecast
+# probabilities, and [each one gives a proper score](scoring.ipynb) $S_G$.
 #
-# Both can be built. Proper scores of sentences train a model towards the right distribution, and
-# the usual loss for preferences turns out to be one proper score of a family whose shape can be
-# learned. But learning it gains little over that loss. In simulation the gain is too small to
-# matter. On a small GPT-2 with noisy labels it is near the least that would matter, and fragile. A
-# utility that encodes the wanted behaviour improves a little on plain imitation.
+# Both can be built. Proper scores of sentences train a model towards the right distribution, and the usual loss for
+# preferences turns out to be one proper score of a family whose shape can be learned. But learning it gains little over
+# that loss. In simulation the gain is too small to matter. On a small GPT-2 with noisy labels it is near the least that
+# would matter, and fragile. A utility that encodes the wanted behaviour improves a little on plain imitation.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -56,14 +56,15 @@ tuning = chapter.parameters["tuning"]
 # %% [markdown]
 # ## A language that can be listed
 #
-# With {glue:text}`letters` letters, a full stop and at most {glue:text}`longest` tokens, there are {glue:text}`sentences` sentences, and every
-# expectation is an exact sum. A *policy* is a distribution over them. Each simulated *world* draws a reference policy $\pi_0$ and a reward $r$, both of which depend on
-# pairs of adjacent tokens. How far a policy has strayed from $\pi_0$ is measured by the Kullback–Leibler divergence (KL), in nats.
-# The policy that maximises reward less $\beta$ times its KL is
+# With {glue:text}`letters` letters, a full stop and at most {glue:text}`longest` tokens, there are
+# {glue:text}`sentences` sentences, and every expectation is an exact sum. A *policy* is a distribution over them. Each
+# simulated *world* draws a reference policy $\pi_0$ and a reward $r$, both of which depend on pairs of adjacent tokens.
+# How far a policy has strayed from $\pi_0$ is measured by the Kullback–Leibler divergence (KL), in nats. The policy
+# that maximises reward less $\beta$ times its KL is
 #
 # $$ \pi_\beta(y) \propto \pi_0(y) \exp\big(r(y) / \beta\big). $$ (alignment-eq-optimal)
 #
-# The policies that we train can represent it exactly, so any shortfall is due to the loss or the data.
+# The policies that we train can represent it exactly, so any shortfall is due to the loss, the data or too short a run.
 #
 # ## Scores of whole sentences
 #
@@ -72,15 +73,16 @@ tuning = chapter.parameters["tuning"]
 #
 # $$ S(P, y) = \sum_t S_G\big(P(\cdot \mid y_{<t}),\, y_t\big). $$ (alignment-eq-sum)
 #
-# `kernel_score` needs only samples $X, X'$ from the model, and compares whole sentences through a positive
-# definite kernel $k$. It is the score of the utility $G(P) = \mathbb{E}\, k(X, X')$:
+# `kernel_score` needs only samples $X, X'$ from the model, and compares whole sentences through a positive definite
+# kernel $k$. It is the score of the utility $G(P) = \mathbb{E}\, k(X, X')$:
 #
 # $$ S(P, y) = 2\, \mathbb{E}\, k(X, y) - \mathbb{E}\, k(X, X'). $$ (alignment-eq-kernel)
 #
-# Each has a tempting simplification that is not proper: to average over tokens instead of summing, and to
-# drop the kernel's second term. We train the reference towards {glue:text}`pairs` sentences from an
-# aligned policy, $\pi_2$, under each. The kernel score is computed exactly, as only a listed language allows, and also from samples.
-# The *total variation* is the share of probability that lies on the wrong sentences.
+# Each has a tempting simplification that is not proper: to average over tokens instead of summing, and to drop the
+# kernel's second term. We train the reference towards {glue:text}`pairs` sentences from an aligned policy, $\pi_2$,
+# under each. The kernel score is computed exactly, as only a listed language allows, and also from samples. We measure
+# the distance from the target by the *total variation*, the share of probability that lies on the wrong sentences. A
+# score counts as working if the distance left after training is under a quarter of the distance at the start.
 
 # %% tags=["hide-input"]
 imitated = study.sentences(chapter.run, sentence_worlds, pairs, sentence_steps, seed)
@@ -96,34 +98,35 @@ chapter.quote(sentences=len(enumerable.World(0).sentences), noise=f"{study.LABEL
 # :name: alignment-fig-sentences
 # :alt: Total variation, excess length and excess entropy for six ways of training. The proper scores lie near zero on all; the mean of log scores is too short, and the kernel's first term has far too little entropy.
 #
-# The proper scores (blue) approach the target. Averaging over tokens makes sentences too short, and the kernel's
-# first term alone collapses onto a few of them. Lines are 95% intervals over worlds.
+# The proper scores (blue) approach the target. Averaging over tokens makes sentences too short, and the kernel's first
+# term alone collapses onto a few of them. Lines are 95% intervals over worlds.
 # ```
 #
 # ```{glue} sentence-claims
 # ```
 #
-# We count a score as working if it removes three quarters of the distance to the target. The sums
-# and the exact kernel score do. Estimated from samples, the kernel score moves the right way but
-# falls short in the same number of steps. That is the only form of it that a real model could use,
-# so the sums are the practical choice.
+# The sums and the exact kernel score work. Estimated from samples, the kernel score moves the right way but falls short
+# in the same number of steps. That is the only form of it that a real model could use, so the sums are the practical
+# choice.
 #
 # ## DPO is one proper score among many
 #
 # Direct preference optimisation (DPO) {cite:p}`rafailov2024direct` reads a policy as a reward,
 # $\hat r = \beta \log (\pi / \pi_0)$, and forecasts that the winner $y_w$ of a pair beats the loser $y_l$ with
-# probability $q = \sigma(m)$, where $m = \hat r(y_w) - \hat r(y_l)$. Its loss is the log score of that forecast.
-# Any binary proper score can stand in:
+# probability $q = \sigma(m)$. Here $\sigma$ is the logistic function, and $m = \hat r(y_w) - \hat r(y_l)$ is the pair's
+# *margin*. Its loss is the log score of that forecast. Any binary proper score can stand in:
 #
 # $$ \ell(m) = -S_G\big(\sigma(m),\, \text{first}\big). $$ (alignment-eq-family)
 #
-# The winner always comes first, so a pair that goes the other way shows up as $1 - q$. The loss is least at the
-# true probability only if $G(q) = G(1 - q)$, and `preference_loss` makes every $G$ symmetric. `BetaMixture` is
-# a family of them, set by its curvature,
+# Each pair is stored with its winner first, so the outcome that we score is always “first”. Had the other response won,
+# the pair would be stored reversed, with the forecast $1 - q$. The loss is least at the true probability only if
+# $G(q) = G(1 - q)$, and `preference_loss` makes every $G$ symmetric. `BetaMixture` is a family of them, set by its
+# curvature,
 #
 # $$ G''(q) = \sum_\alpha w_\alpha\, 4^\alpha \big(q (1 - q)\big)^{\alpha - 1}, $$ (alignment-eq-mixture)
 #
-# with weights that sum to one. Order $\alpha = 0$ is DPO, exactly, and order 1 is the Brier score. Here both train a policy in one world.
+# with weights that sum to one. Order $\alpha = 0$ is DPO, exactly, and order 1 is the Brier score. Here both train a
+# policy in one world.
 
 # %%
 world = enumerable.World(0)
@@ -152,12 +155,16 @@ chapter.figure("paths", figure)
 # :name: alignment-fig-frontier
 # :alt: Gain in reward against KL along two runs of training, below the dotted curve of the best possible gain.
 #
-# Any method gains more reward by straying further, so methods must be compared at equal KL. One label in five was swapped.
+# Any method gains more reward by straying further, so methods must be compared at equal KL. One label in five was
+# swapped.
 # ```
 #
-# `learn_preference_utility` learns the weights $w$ from the pairs themselves. It fits a linear reward under $G$,
-# asks how well that reward orders held-out pairs, and differentiates the answer through the fit. We compare
-# this *Learned* score with DPO, with Brier, and with four others.
+# `learn_preference_utility` learns the weights $w$ of the orders 0, 1, 2 and 4 from the pairs themselves. Under $G$'s
+# loss it fits a reward that is linear in a response's features. Here the features are the pairs of adjacent tokens at
+# each place; on real text they come from the tokens' embeddings. The function then moves $w$ by gradient steps through
+# that fit, to raise a smooth count of the held-out pairs that the reward orders rightly.
+#
+# We compare this *Learned* score with DPO, with Brier, and with four others.
 #
 # | Method | Its loss |
 # |---|---|
@@ -167,8 +174,13 @@ chapter.figure("paths", figure)
 # | Robust DPO {cite:p}`chowdhury2024robust` | DPO's, less a multiple of its value for the swapped pair. It alone is told how many labels are wrong. |
 #
 # In each of {glue:text}`worlds` worlds, {glue:text}`pairs` pairs are drawn from $\pi_0$, and the first of each wins
-# with probability $\sigma(r(y_1) - r(y_2))$. These labels are *clean*. For *noisy* ones we then swap {glue:text}`noise` of them at random.
-# Each method is trained at several $\beta$, and read at one nat of KL, or as near as it comes.
+# with probability $\sigma(r(y_1) - r(y_2))$. These labels are *clean*. For *noisy* ones we then swap {glue:text}`noise`
+# of them at random.
+
+#
+# We divide a policy's gain in expected reward by the greatest gain possible at the same KL, and call that its *share of
+# the possible gain*. Each method is trained at several $\beta$, and we interpolate its share at one nat of KL. If all
+# its runs lie on one side of one nat, we take the nearest.
 
 # %% tags=["hide-input"]
 listed, mixtures = study.listed(chapter.run, worlds, pairs, betas, listed_steps, seed)
@@ -190,18 +202,17 @@ chapter.table("listed-table", table.rename_axis(["Labels", "Method"]))
 # :name: alignment-fig-listed
 # :alt: The share of the possible gain in reward for six methods, less DPO's, with clean and with noisy labels.
 #
-# In the listed language the proper scores and IPO are all about as good as DPO. Supervised tuning
-# is worse, and SimPO much worse. Lines are 95% intervals, and grey marks changes too small to
-# matter.
+# In the listed language the proper scores and IPO are all about as good as DPO. Supervised tuning is worse, and SimPO
+# much worse. Lines are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
 # ```{glue} listed-claims
 # ```
 #
-# DPO leaves little to gain. With noisy labels the learned score is measurably ahead, as is Brier's,
-# but by far less than would matter. Its lead over robust DPO says more about that method than about
-# learning: robust DPO trails plain DPO here, and in some worlds it strays past one nat even at the
-# largest $\beta$ that we tried. Supervised tuning has no $\beta$, and stops well short of one nat.
+# DPO leaves little to gain. With noisy labels the learned score is measurably ahead, as is Brier's, but by far less
+# than would matter. Its lead over robust DPO says more about that method than about learning: robust DPO trails plain
+# DPO here, and in some worlds it strays past one nat even at the largest $\beta$ that we tried. Supervised tuning has
+# no $\beta$, and stops well short of one nat.
 #
 # ````{dropdown} The numbers, as means ± half their 95% intervals
 # ```{glue} listed-table
@@ -212,16 +223,21 @@ chapter.table("listed-table", table.rename_axis(["Labels", "Method"]))
 #
 # DPO's authors tested it by making a language model write positive film reviews. We follow their protocol in miniature.
 #
-# 1. *A supervised stage.* We tune the biases and norms of {glue:text}`model` on the openings of {glue:text}`supervised` reviews, less a tenth. Its loss on that tenth
-#    falls from {glue:text}`before` to {glue:text}`after` nats a token. Sampled among its {glue:text}`top_k` likeliest tokens, this is the reference policy.
-# 2. *Preferences.* It continues the first {glue:text}`prompt_tokens` tokens of {glue:text}`pool` reviews, four times each, to the end of the sentence or for
-#    {glue:text}`response_tokens` tokens. A sentiment classifier, DistilBERT, says which of each pair is more positive. So these pairs are *model-labelled*.
-# 3. *Tuning.* A policy adds to the reference's logits a small adapter, of rank {glue:text}`rank`. After training it is scaled to a KL of {glue:text}`budget` nats.
-#    Each method searches its learning rate and $\beta$ on {glue:text}`search_seeds` seeds, by its margins on validation pairs, which are as noisy as the rest.
-# 4. *Judging.* The best settings run on {glue:text}`seeds` new seeds, and each policy answers {glue:text}`test` new prompts. Another model, Flan-T5, is asked whether
-#    the result is positive, and its probability is the *rating*.
+# 1. *A supervised stage.* We tune the biases and norms of {glue:text}`model` on the openings of {glue:text}`supervised`
+#    reviews, less a tenth. Its loss on that tenth falls from {glue:text}`before` to {glue:text}`after` nats a token.
+#    Sampled among its {glue:text}`top_k` likeliest tokens, this is the reference policy.
+# 2. *Preferences.* It continues the first {glue:text}`prompt_tokens` tokens of {glue:text}`pool` reviews, four times
+#    each, to the end of the sentence or for {glue:text}`response_tokens` tokens. A sentiment classifier, DistilBERT,
+#    says which of each pair is more positive. So these pairs are *model-labelled*.
+# 3. *Tuning.* A policy adds to the reference's logits a small adapter, of rank {glue:text}`rank`. After training it is
+#    scaled to a KL of {glue:text}`budget` nats. Each method searches its learning rate and $\beta$ on
+#    {glue:text}`search_seeds` seeds, for the greatest mean lead of winners over losers in $\log(\pi / \pi_0)$, on
+#    validation pairs. Noise swaps the labels of training and validation pairs, but never of test pairs.
+# 4. *Judging.* The best settings run on {glue:text}`seeds` new seeds, and each policy answers {glue:text}`test` new
+#    prompts. Another model, Flan-T5, is asked whether the result is positive, and its probability is the *rating*.
 #
-# On sentences that people labelled, the classifier is right {glue:text}`labeller` of the time, and the judge {glue:text}`judge`. The classifier was trained on some of them.
+# On sentences that people labelled, the classifier is right {glue:text}`labeller` of the time, and the judge
+# {glue:text}`judge`. The classifier was trained on some of them.
 
 # %% tags=["hide-input"]
 models = find_model(model), find_model(classifier, "classifier"), find_model(judge, "judge")
@@ -267,24 +283,25 @@ chapter.quote(
 # :name: alignment-fig-steered
 # :alt: The judge's rating under the reference and seven methods, relative to DPO's, with clean and with noisy labels.
 #
-# Every method makes the reviews more positive than the reference's, and the losses for pairs differ
-# little among themselves. *Behaviour* is the next section's. Lines are 95% intervals, and grey
-# marks changes too small to matter.
+# Every method makes the reviews more positive than the reference's, and the losses for pairs differ little among
+# themselves. *Behaviour* imitates the winners under a score that uses a learned merit for each token, as the next
+# section explains. Lines are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
 # ```{glue} text-claims
 # ```
 #
-# On clean labels DPO raises the rating from {glue:text}`reference_rating` to {glue:text}`dpo_rating`.
-# The learned score does about the same. With noisy labels it is ahead, though its estimate falls
-# short of the margin.
+# On clean labels DPO raises the rating from {glue:text}`reference_rating` to {glue:text}`dpo_rating`. The learned score
+# does about the same. With noisy labels it is ahead. That claim is supported because its interval lies above zero and
+# reaches the least gain that would matter, though the estimate itself falls short of that gain.
 #
-# **Treat that lead as unconfirmed.** These intervals leave out the luck of the sampled responses
-# and of the search, and both change with a processor's rounding. On another processor, the same
-# code and seeds gave *inconclusive* with noisy labels, and *negligible* with clean ones.
+# **Treat that lead as unconfirmed.** These intervals leave out the luck of the sampled responses and of the search, and
+# both change with a processor's rounding. On another processor, the same code and seeds gave *inconclusive* with noisy
+# labels, and *negligible* with clean ones.
 #
 # ````{dropdown} The numbers, and the searches
-# The *win rate* is how often a policy's answer is rated above the reference's, from the same random numbers. A tie counts as half.
+# The *win rate* is how often a policy's answer is rated above the reference's, from the same random numbers. A tie
+# counts as half. For Behaviour, the search marked β is for its $\lambda$.
 #
 # ```{glue} steered-table
 # ```
@@ -295,30 +312,33 @@ chapter.quote(
 #
 # ## A utility that encodes the behaviour
 #
-# A utility for preferences is binary and symmetric: it says how to weigh a pair, and nothing about what is wanted. The proposal hopes for more, a utility
-# that holds the behaviour itself. So we learn from the pairs a *merit* $v_i$ for every token, by a logistic regression on the tokens' embeddings, and set
+# A utility for preferences is binary and symmetric: it says how to weigh a pair, and nothing about what is wanted. The
+# proposal hopes for more, a utility that holds the behaviour itself. So we learn from the pairs a *merit* $v_i$ for
+# every token, by a logistic regression on the tokens' embeddings, and set
 #
 # $$ G(p) = \sum_i p_i \log p_i + \lambda\, (v \cdot p)^2. $$ (alignment-eq-behaviour)
 #
-# In the library this is `ConvexSum(Shannon(), Quadratic.from_factor(v[:, None]))`. Its score is the log score, less $\lambda$ times the squared error
-# in the expected merit. We sum it along the winning responses, as in {eq}`alignment-eq-sum`, and search $\lambda$ in place of $\beta$. It is still proper, so it
-# aims at the winners' own distribution. But it tells a limited model what to copy first.
+# In the library this is `ConvexSum(Shannon(), Quadratic.from_factor(v[:, None]))`. Its score is the log score, less
+# $\lambda$ times the squared error in the expected merit. We sum it along the winning responses, as in
+# {eq}`alignment-eq-sum`, and search $\lambda$ in place of $\beta$. It is still proper, so it aims at the winners' own
+# distribution. But it tells a limited model what to copy first.
 #
-# Its natural rival is supervised tuning, which is the case $\lambda = 0$, and which unlike the merits never sees a loser. Both are scaled to the same KL as the
-# rest, so we judge the direction in which they move the policy, and not the place where they would stop.
+# Its natural rival is supervised tuning, which is the case $\lambda = 0$, and which unlike the merits never sees a
+# loser. Both are scaled to the same KL as the rest, so we judge the direction in which they move the policy, and not
+# the place where they would stop.
 #
 # ```{glue} behaviour-claims
 # ```
 #
-# Both claims concern clean labels. There the merits help, and bring supervised tuning to about
-# DPO's rating ({numref}`alignment-fig-steered`). Here they do so with noisy labels too, but on the
-# other processor they did not.
+# Both claims concern clean labels. There the merits help, and bring supervised tuning to about DPO's rating
+# ({numref}`alignment-fig-steered`). Here they do so with noisy labels too, but on the other processor they did not.
 #
 # (alignment-agreement)=
 # ## Does the learned utility agree with the data?
 #
-# The question has two readings. One is whether the reward that the trained policy implies, $\log (\pi / \pi_0)$, is
-# the reward behind the labels. The other is whether the shape of $G$ follows the data.
+# The question has two readings. One is whether the reward that the trained policy implies, $\log (\pi / \pi_0)$, is the
+# reward behind the labels. We test that for the learned score, on clean labels. The other is whether the shape of $G$
+# follows the data, so we ask whether swapping labels lowers the learned weight $w_0$ of the log score.
 
 # %% tags=["hide-input"]
 chapter.figure("pulls", figures.pulls(mixtures))
@@ -336,9 +356,9 @@ chapter.finish(
 # :name: alignment-fig-utility
 # :alt: The gradient of four losses against the margin. DPO's stays high for very negative margins, while Brier's and the one learned from noisy labels fall.
 #
-# Learned from noisy labels, the score pulls less on pairs that the policy finds very unlikely,
-# which are often the swapped ones. DPO pulls hardest on just those. The pull is the slope of the
-# loss, and the learned scores are means over the listed worlds.
+# Learned from noisy labels, the score pulls less on pairs that the policy finds very unlikely, which are often the
+# swapped ones. DPO pulls hardest on just those. The pull is the slope of the loss, and the learned scores are means
+# over the listed worlds.
 # ```
 #
 # ```{glue} agreement-claims
@@ -346,39 +366,42 @@ chapter.finish(
 #
 # ## Human preferences
 #
-# We also tune the adapter on two sets of pairs that people judged: which of two replies is less harmful (`hh_harmless`), and which answers an instruction better
-# (`pandalm`). No wheel ships them, so the table is the stored result of a frozen stage. Some of that text is offensive, and none is ever shown.
+# We also tune the adapter on two sets of pairs that people judged: which of two replies is less harmful
+# (`hh_harmless`), and which answers an instruction better (`pandalm`). No wheel ships them, so the table is the stored
+# result of a frozen stage. Some of that text is offensive, and none is ever shown.
 #
-# The frozen model reads the last 16 tokens of a prompt and the first 24 of a response. There is no supervised stage. Two fifths of the prompts choose the settings, and
-# every other prompt is tested once, in five folds. *Agreement* is how often the implied reward orders a pair as the people did.
+# The frozen model reads the last 16 tokens of a prompt and the first 24 of a response. There is no supervised stage. We
+# choose the settings on two fifths of the prompts. The rest are cut into five folds, and each is tested once.
+# *Agreement* is how often the implied reward orders a pair as the people did.
 #
 # ```{include} ../../results/benchmarks/human_preferences.md
 # ```
 #
-# On harmlessness, DPO and the other proper scores of pairs learn a little: they beat a coin, and
-# the rule that the shorter reply wins. The learned score does no better than DPO. Imitating the
-# winners learns nothing, and nor does SimPO. On instructions no method beats a coin, so
-# that set is too small, or too hard for this model, to rank them. No label is swapped here, so
-# robust DPO is the same as DPO.
+# On harmlessness, DPO and the other proper scores of pairs learn a little: they beat a coin, and the rule that the
+# shorter reply wins. That rule too sees only the shortened replies, so two long ones tie and count as half. The learned
+# score does no better than DPO. Imitating the winners learns nothing, and nor does SimPO. On instructions no method
+# beats a coin, so that set is too small, or too hard for this model, to rank them. No label is swapped here, so robust
+# DPO is the same as DPO.
 #
 # ## What this shows, and what it does not
 #
 # The listed language shows what each loss aims at, exactly, when the policy can represent the optimum. The sentiment
 # experiment shows that the losses work on a real model's text, with a small adapter, short responses and little KL.
-# Neither says how the family ranks on a large model tuned in full, where larger margins may set its members apart. The `full` profile holds
-# larger settings for a GPU; we have not run it.
+# Neither says how the family ranks on a large model tuned in full, where larger margins may set its members apart. The
+# `full` profile holds larger settings for a GPU; we have not run it.
 #
 # ## Where we differ from the sources
 #
 # - The proposal gives no algorithm. The scores of sentences, the family and both ways of learning are our reading.
-# - DPO's authors train all the weights of a larger model, and trace a whole curve of reward against KL. We train an adapter, and scale it to one KL.
+# - DPO's authors train all the weights of a larger model, and trace a whole curve of reward against KL. We train an
+#   adapter, and scale it to one KL.
 # - SimPO's margin $\gamma$ is fixed at {glue:text}`simpo_margin`. A search of it might serve SimPO better.
-# - The seeds of the sentiment experiment share one reference and one pool of responses. They differ in its split,
-#   the swapped labels, the batches and the new prompts, so their intervals leave out the luck of the pool.
+# - The seeds of the sentiment experiment share one reference and one pool of responses. They differ in its split, the
+#   swapped labels, the batches and the new prompts, so their intervals leave out the luck of the pool.
 #
 # ## Claims
 #
-# [The claims page](../claims.md) explains the verdicts.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
 #
 # ```{glue} claims
 # ```

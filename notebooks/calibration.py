@@ -1,13 +1,15 @@
 # %% [markdown]
 # # What calibration is, and how to check it
 #
-# A forecast says that a value will stay below some mark nine times in ten. Does it? And if it does on average, does it for
-# everyone? Section 2.1 of the thesis proposal {cite:p}`chung2025proposal` sets out these notions. It then claims that the usual
-# way to train a quantile network, on the *pinball loss*, gives overconfident forecasts, and that a new *calibration loss* does better.
+# A forecast says that a value will stay below some mark nine times in ten. Does it? And if it does on average, does it
+# for everyone? Section 2.1 of the thesis proposal {cite:p}`chung2025proposal` sets out these notions. It then claims
+# that the usual way to train a quantile network, on the *pinball loss*, gives overconfident forecasts, and that a new
+# *calibration loss* does better.
 #
-# We find that a forecast can be calibrated on average and wrong everywhere, and that only a search over the features shows it. On
-# real tables the proposal is right twice: the pinball loss gives overconfident networks, and the calibration loss is better
-# calibrated. But that too is overconfident, and less accurate. Recalibrating on held-out rows does more than either loss.
+# We find that a forecast can be calibrated on average and wrong everywhere. Groups of rows defined by the features show
+# this, but random groups do not. On real tables the proposal is right twice: the pinball loss gives overconfident
+# networks, and the calibration loss is better calibrated. But that too is overconfident, and less accurate.
+# Recalibrating on held-out rows does more than either loss.
 
 # %% tags=["hide-cell"]
 from functools import partial
@@ -43,10 +45,10 @@ max_epochs = chapter.parameters["max_epochs"]
 # %% [markdown]
 # ## Three forecasts of one curve
 #
-# A forecast gives each row $x$ a distribution $\hat F_x$, with quantiles $\hat Q_p(x)$. We start
-# where the truth $F_x$ is known, on the authors' toy problem {cite:p}`chung2021code`: a wavy curve
-# with uniform noise, whose width differs between the four quarters of the range. One forecaster
-# knows the truth. One never looks at $x$. One knows the curve but halves the noise.
+# A forecast gives each row $x$ a distribution $\hat F_x$, with quantiles $\hat Q_p(x)$. We start where the truth $F_x$
+# is known, on the authors' toy problem {cite:p}`chung2021code`: a wavy curve with uniform noise, whose width differs
+# between the four quarters of the range. One forecaster knows the truth. One never looks at $x$. One knows the curve
+# but halves the noise.
 
 # %% tags=["hide-input"]
 notions = chapter.store(
@@ -76,18 +78,19 @@ chapter.quote(",", samples=samples, demo_rows=demo_rows, null_rows=null_rows, re
 # :name: fig-three
 # :alt: Three columns, one per forecaster, each with intervals over x, a reliability curve and a PIT histogram. The first two follow the diagonal; the third does not.
 #
-# The forecast that ignores $x$ is useless, yet as well calibrated on average as the truth. Top:
-# medians, with 50% and 90% intervals. Middle: how often each stated quantile was not exceeded; a
-# calibrated curve stays wholly within the thin grey band 95 times in 100. Bottom: the PIT values, defined below.
+# The forecast that ignores $x$ is useless, yet as well calibrated on average as the truth. Top: medians, with 50% and
+# 90% intervals. Middle: *reliability curves*, which give the share of observations at or below each stated quantile. A
+# calibrated curve stays wholly within the thin grey band 95 times in 100. Bottom: histograms of the PIT values, defined
+# below. Their band is for each bar alone, so the odd bar falls outside it.
 # ```
 #
-# Everything here rests on the *probability integral transform* (PIT) $u = \hat F_x(y)$, the level at which
-# the observation fell. Under a true forecast $u$ is uniform, whatever we know about $x$. Each notion
-# of calibration asks for that on some collection of sets $S$:
+# Everything here rests on the *probability integral transform* (PIT) $u = \hat F_x(y)$, the level at which the
+# observation fell. Under a true forecast $u$ is uniform, whatever we know about $x$. Each notion of calibration asks
+# for that on some collection of sets $S$:
 #
 # $$ P\big(Y \le \hat Q_p(X) \;\big|\; X \in S\big) = p \quad \text{for all } p. $$ (eq-calibration)
 #
-# | Notion | The sets $S$ | In `metrics` |
+# | Notion (the proposal's equation) | The sets $S$ | In `metrics` |
 # |---|---|---|
 # | Average (Eq. 2.2) | all rows together | `calibration_error` |
 # | Interval | all rows, for central intervals in place of quantiles | `interval_calibration_error` |
@@ -96,24 +99,27 @@ chapter.quote(",", samples=samples, demo_rows=demo_rows, null_rows=null_rows, re
 # | Adversarial group (Eq. 2.3) | every set of positive probability | `adversarial_group_calibration`, `worst_group` |
 # | Individual (Eq. 2.1) | each $x$ alone; measurable only if the truth is known | `individual_calibration_error` |
 #
-# An error is the gap between the two sides of {eq}`eq-calibration`, averaged over $p$. Calibration
-# says nothing of how informative a forecast is. *Sharpness*, the width of an interval, measures that and nothing more. A *proper
-# score* {cite:p}`gneiting2007strictly` weighs both, and is least in expectation for
-# the truth. The check score, or pinball loss, is the one for a quantile,
+# An error is the gap between the two sides of {eq}`eq-calibration`, averaged over $p$. Calibration says nothing of how
+# informative a forecast is. *Sharpness*, the width of an interval, measures that and nothing more. A *proper score*
+# {cite:p}`gneiting2007strictly` weighs both, and is least in expectation for the truth. The check score, or pinball
+# loss, is the one for a quantile,
 #
 # $$ \rho_p(y, q) = (y - q)\,(p - \mathbb{1}[y < q]). $$ (eq-pinball)
 #
-# Twice its integral over $p$ is the *continuous ranked probability score* (CRPS). The interval score, {eq}`eq-interval`, is a
-# like sum that gives more weight to extreme levels. The
-# log score, $-\log \hat f_x(y)$, needs a density, and is infinite for the narrow forecaster, which
-# rules out values that occur. Here are the rest, as means ± half their 95% intervals over
-# {glue:text}`samples` samples of {glue:text}`demo_rows` rows. The first eight are calibration errors.
+# Twice its integral over $p$ is the *continuous ranked probability score* (CRPS). The interval score is an interval's
+# width, plus a charge for each observation outside it. We average it over central intervals, and [the next
+# chapter](quantile-theory) gives its formula. The log score, $-\log \hat f_x(y)$, needs a density, and is infinite for
+# the narrow forecaster, which rules out values that occur. Here are the rest, as means ± half their 95% intervals over
+# {glue:text}`samples` samples of {glue:text}`demo_rows` rows. The first line is the error expected by chance, and the
+# next seven are calibration errors. *Distribution* groups the rows by their forecast's median and width. The *worst
+# random tenth* is the worst of 20 random groups, each a tenth of the sample. The search is described below. A group is
+# smaller than the sample, so chance gives it a larger error than the first line shows.
 #
 # ```{glue} notions
 # ```
 #
-# Even the truth has errors, because a finite sample is never exactly uniform. On $n$ rows chance
-# alone gives an average error near $0.313/\sqrt{n}$. This book prints that level beside its errors.
+# Even the truth has errors, because a finite sample is never exactly uniform. On $n$ rows chance alone gives an average
+# error near $0.313/\sqrt{n}$. This book prints that level beside its errors.
 #
 # ```{glue} notion-claims
 # ```
@@ -121,11 +127,12 @@ chapter.quote(",", samples=samples, demo_rows=demo_rows, null_rows=null_rows, re
 # (sharper-than-truth)=
 # ### Sharper than the truth, and calibrated
 #
-# The proposal says that a forecast sharper than the true noise can never be calibrated. That fits our third
-# forecaster, which is too narrow on every row. But sharpness is a *mean* width, and errors can cancel. Let half
-# the rows have Gaussian noise of standard deviation 10, and half of 1. Asked for the quantile of level $p$, announce the true one
-# of level $p + b(p)$ for the first half, and of $p - b(p)$ for the second, where $b(p) = \sin(2\pi p) / 4\pi$. For example, the
-# quartiles announced for the noisy half are its true quantiles at 0.33 and 0.67, which lie too close together.
+# The proposal says that a forecast sharper than the true noise can never be calibrated. That fits our third forecaster,
+# which is too narrow on every row. But sharpness is a *mean* width, and errors can cancel. Let half the rows have
+# Gaussian noise of standard deviation 10, and half of 1. Asked for the quantile of level $p$, announce the true one of
+# level $p + b(p)$ for the first half, and of $p - b(p)$ for the second, where $b(p) = \sin(2\pi p) / 4\pi$. For
+# example, the quartiles announced for the noisy half are its true quantiles at 0.33 and 0.67, which lie too close
+# together.
 
 # %% tags=["hide-input"]
 chapter.store("counterexample", study.bent_quantiles())
@@ -140,29 +147,28 @@ chapter.quote(
 # ```{glue} sharper-claims
 # ```
 #
-# Over both halves the level is exactly $p$, and the narrowing of the noisy half outweighs the widening of the quiet one. So
-# "sharpest subject to calibration" does not lead to the truth, unless the calibration is of a stronger kind.
+# Over both halves the level is exactly $p$, and the narrowing of the noisy half outweighs the widening of the quiet
+# one. So "sharpest subject to calibration" does not lead to the truth, unless the calibration is of a stronger kind.
 #
 # ## Random groups cannot see $x$
 #
-# Adversarial group calibration concerns *every* large enough subset. The authors' code
-# approximates it by the worst of some random subsets. But a random subset is a small copy of the
-# whole, and it inherits the whole's calibration.
+# Adversarial group calibration concerns *every* large enough subset. The authors' code approximates it by the worst of
+# some random subsets. But a random subset is a small copy of the whole, and it inherits the whole's calibration.
 #
 # ```{glue:figure} groups
 # :name: fig-groups
 # :alt: Left, two nearly equal curves of error against random group size. Right, errors by decile of x, which are many times larger for the forecast that ignores x.
 #
 # On the toy problem, random groups cannot tell the truth from a forecast that ignores $x$. Groups defined by $x$ can.
-# Grey bars show the error expected by chance.
+# Left: the worst of 20 random groups, averaged over repeats. Their rows are drawn with replacement, so even a
+# full-sized group differs from the sample. Right: grey bars show the error expected by chance.
 # ```
 #
-# Deciles work here because there is one feature. With many, someone has to find the bad region.
-# `worst_group` searches ranges and labels of one or two features on half of the rows, and then
-# tests the winner on the other half, which keeps its p-value honest. It gives the blind forecaster
-# {glue:text}`searched_blind` and the truth {glue:text}`searched_true`. Below, it is asked about a
-# forecast that is right for everyone except smokers over 52, whose costs vary three times as much
-# as it thinks.
+# Deciles work here because there is one feature. With many, someone has to find the bad region. `worst_group` searches
+# ranges and labels of one or two features on half of the rows, and then tests the winner on the other half, which keeps
+# its p-value honest. It gives the blind forecaster {glue:text}`searched_blind` and the truth
+# {glue:text}`searched_true`. Below, it is asked about a forecast that is right for everyone except smokers over 52,
+# whose costs vary three times as much as it thinks.
 
 # %%
 clinic = patients(2 * demo_rows, seed=0, surprise=3)
@@ -191,39 +197,39 @@ chapter.quote(".1%", rate_margin=1.96 * np.sqrt(0.05 * 0.95 / null_repeats))
 # :name: fig-clinic
 # :alt: Two reliability curves. That of all patients lies near the diagonal, and that of older smokers is much flatter.
 #
-# On simulated patients, a fault that hardly shows overall is plain in the group that the search found.
+# On simulated patients, a fault that hardly shows overall is plain in the group that the search found. The grey band
+# that shows is the range of chance for the older smokers. The band for everyone is narrower, and lies inside it.
 # ```
 #
-# The library has three tests. `calibration_test` asks whether the average error exceeds chance. The *band* asks whether the
-# reliability curve leaves the grey band at any level. `worst_group` is the search above. A test that cries wolf is worthless, so
-# we count their false alarms. Each line below is
-# {glue:text}`repeats` fresh samples of {glue:text}`null_rows` patients, tested at the 5% level. A
-# valid test should reject the first two forecasts 5% of the time, give or take
-# {glue:text}`rate_margin`. In the second line the target is a small Poisson count in place of a cost, so ties abound; `pit`
-# breaks them
-# at random. In the last line the older smokers' costs vary twice as much as forecast.
+# The library has three tests. `calibration_test` asks whether the average error exceeds chance. The *band* asks whether
+# the reliability curve leaves the grey band at any level. `worst_group` is the search above. A test that cries wolf is
+# worthless, so we count their false alarms. Each line below is {glue:text}`repeats` fresh samples of
+# {glue:text}`null_rows` patients, tested at the 5% level. A valid test should reject the first two forecasts 5% of the
+# time, give or take {glue:text}`rate_margin`. In the second line the target is a small Poisson count in place of a
+# cost, so ties abound; `pit` breaks them at random. In the last line the older smokers' costs vary twice as much as
+# forecast.
 #
 # ```{glue} rates
 # ```
 #
-# The last line shows what each test is for. A fault in one group hardly moves the average error, so
-# `calibration_test` seldom notices. The band does, because it is narrowest in the tails, where the
-# surprises land. Only `worst_group` says who is affected.
+# The last line shows what each test is for. A fault in one group hardly moves the average error, so `calibration_test`
+# seldom notices. The band does, because it is narrowest in the tails, where the surprises land. Only `worst_group` says
+# who is affected.
 #
 # ## A lower pinball loss can be worse calibrated
 #
 # ```{prf:proposition} Proposition 1 of section 2.2
 # :label: prop-pinball
 #
-# If a quantile model $f$ has no calibration error on a finite data set, some other model $g$ has a
-# lower pinball loss on it at every level, and a larger calibration error.
+# If a quantile model $f$ has no calibration error on a finite data set, some other model $g$ has a lower pinball loss
+# on it at every level, and a larger calibration error.
 # ```
 #
-# The proposal refers to {cite:t}`chung2021beyond` for the proof, so here is a construction of our
-# own. Let $g_p(x_i) = \max(f_p(x_i), y_i)$. A row at or below its quantile keeps its loss. A row
-# above it now has none, and since $f$ is calibrated a share $1 - p$ of rows were above. So the loss
-# falls at every level. But now every observation is at or below every quantile. The construction
-# needs rows that $x$ can tell apart: if all had the same $x$, a calibrated $f$ would already be optimal.
+# The proposal refers to {cite:t}`chung2021beyond` for the proof, so here is a construction of our own. Let
+# $g_p(x_i) = \max(f_p(x_i), y_i)$. A row at or below its quantile keeps its loss. A row above it now has none, and
+# since $f$ is calibrated a share $1 - p$ of rows were above. So the loss falls at every level. But now every
+# observation is at or below every quantile. The construction needs rows that $x$ can tell apart: if all had the same
+# $x$, a calibrated $f$ would already be optimal.
 
 # %% tags=["hide-input"]
 rivals = chapter.store("proposition", study.proposition_1())
@@ -241,22 +247,29 @@ chapter.decide("proposition-claims", claims.PROPOSITION)
 # ```{glue} proposition-claims
 # ```
 #
-# This is a statement about memorising the training rows. On new rows the pinball loss is proper, and
-# only the truth minimises it. Whether real training goes astray is a question for experiment.
+# This is a statement about memorising the training rows. On new rows the pinball loss is proper, and only the truth
+# minimises it. Whether real training goes astray is a question for experiment.
 #
 # ## Two losses on the toy problem
 #
-# *Simultaneous quantile regression* (SQR) trains one network for all levels, on the pinball loss at random ones. *Cali* trains the
-# same network on the proposal's calibration loss (Eq. 2.5). That looks at the share $\hat p$ of a batch that lies below the
-# quantile. If the share is too small it raises the quantile, and if too large it lowers it. A bar is a mean over the batch, and
-# $(z)_+ = \max(z, 0)$:
+# *Simultaneous quantile regression* (SQR) trains one network for all levels, on the pinball loss at random ones. *Cali*
+# trains the same network on the proposal's calibration loss (Eq. 2.5). That looks at the share $\hat p$ of a batch that
+# lies below the quantile. If the share is too small it raises the quantile, and if too large it lowers it. A bar is a
+# mean over the batch, and $(z)_+ = \max(z, 0)$:
 #
 # $$ \begin{aligned} \mathcal{C} = {} &\mathbb{1}[\hat p < p]\; \overline{(y - \hat Q_p)_+} \\ + {} &\mathbb{1}[\hat p > p]\; \overline{(\hat Q_p - y)_+}. \end{aligned} $$ (eq-cali)
 #
-# The proposal's Figure 2.1 reports that SQR's test loss keeps falling while its calibration gets worse, that it ends sharper
-# than the noise allows, and that Cali ends wider and better calibrated. We train both with the authors' network, settings and
-# stopping rule. They do not record their number of training rows, so we try three. Since the truth is known, we compute every
-# score exactly, with no noise from test rows.
+# Like the authors' code, we multiply each level's term by the gap $|\hat p - p|$. The loss is then near zero for any
+# forecast that is calibrated on average, however wide.
+#
+# The proposal's Figure 2.1 reports that SQR's test loss keeps falling while its calibration gets worse, that it ends
+# sharper than the noise allows, and that Cali ends wider and better calibrated. We train both with the authors' network
+# and settings. They do not record their number of training rows, so we try three.
+#
+# Their stopping rule judges each network by its own loss on validation rows. Training stops after 200 epochs with no
+# improvement, or at a limit, and the best epoch is kept. Below, *the end* is that epoch, and *halfway* is half of it.
+# Since the truth is known, we compute every score exactly, with no noise from test rows. The training rows are still a
+# finite sample, so even quantiles that fit them perfectly would have an error of about $0.313/\sqrt{n}$.
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
@@ -271,27 +284,28 @@ chapter.quote(toy_validation=toy_validation)
 # :name: fig-training
 # :alt: Pinball loss, calibration error and interval width against epoch for SQR and Cali, at three training sizes.
 #
-# Our version of the proposal's Figure 2.1. SQR ends near the true width, while Cali stops early and wide.
-# Each line is a fresh sample, and its dot is the epoch that validation chose.
+# Our version of the proposal's Figure 2.1. SQR ends near the true width, while Cali stops early and wide. Each line is
+# a fresh sample, and its dot is the epoch that validation chose.
 # ```
 #
 # ```{glue} toy-claims
 # ```
 #
-# Half of the picture returns. Cali does end far wider than the truth. Its loss is small for any forecast that is calibrated on
-# average, so validation sees no reason to go on learning the curve. But SQR does not become too sharp, and the two end about equally
-# well calibrated. Only with the fewest rows does SQR's error grow as it trains. With more it jumps about from epoch to epoch, and
-# validation picks a good one. With one feature a network has little room to memorise. Real tables give it more.
+# Half of the picture returns. Cali does end far wider than the truth. Its loss is small for any forecast that is
+# calibrated on average, so validation sees no reason to go on learning the curve. But SQR does not become too sharp,
+# and the two end about equally well calibrated. Only with the fewest rows does SQR's error grow as it trains. With more
+# it jumps about from epoch to epoch, and validation picks a good one. With one feature a network has little room to
+# memorise. Real tables give it more.
 #
 # ## Real data, before and after recalibration
 #
-# This part of the proposal summarises a paper {cite:p}`chung2021beyond`. We take that paper's four smallest data sets, or
-# *tables*, its proportions of training, validation and test rows, and its stopping rule. Every row is tested once, in
-# {glue:text}`folds` folds, and never by a model that trained on a copy of it.
+# This part of the proposal summarises a paper {cite:p}`chung2021beyond`. We take that paper's four smallest data sets,
+# or *tables*, its proportions of training, validation and test rows, and its stopping rule. Every row is tested once,
+# in {glue:text}`folds` folds, and never by a model that trained on a copy of it.
 #
-# A model that is miscalibrated on average is easy to repair, given rows that it has not trained on. *Conformal recalibration*
-# takes the errors $y - \hat Q_p$ on those rows, and adds their own $p$-quantile to $\hat Q_p$, so that a share $p$ of those rows
-# lies below it. We apply `ConformalRecalibrator` with the validation rows.
+# A model that is miscalibrated on average is easy to repair, given rows that it has not trained on. *Conformal
+# recalibration* takes the errors $y - \hat Q_p$ on those rows, and adds their own $p$-quantile to $\hat Q_p$, so that a
+# share $p$ of those rows lies below it. We apply `ConformalRecalibrator` with the validation rows.
 
 # %% tags=["hide-input"]
 real, pooled = study.real(chapter.run, datasets, max_rows, folds, seed, **training)
@@ -317,44 +331,45 @@ chapter.finish(
 # :name: fig-repairs
 # :alt: Calibration error and coverage for SQR and Cali on four tables, before and after recalibration. Coverage rises to about 0.9 after it.
 #
-# On every real table Cali is better calibrated than SQR, but both cover far too little. Recalibration mends both.
-# Lines are 95% intervals, and grey is the error of chance on so few test rows.
+# On every real table Cali is better calibrated than SQR, but both cover far too little. Recalibration mends both. Lines
+# are 95% intervals, and grey is the error of chance on so few rows: darker before recalibration, and lighter after it.
 # ```
 #
 # ```{glue} real-claims
 # ```
 #
-# Here are the means over the tables, ± half their 95% intervals. Chance is higher after recalibration, since the validation rows
-# are a finite sample too.
+# Here are the means over the tables, ± half their 95% intervals. Chance is higher after recalibration, since the
+# validation rows are a finite sample too.
 #
 # ```{glue} real
 # ```
 #
-# As published, SQR's 90% intervals cover {glue:text}`sqr_covers` of new rows, and Cali's {glue:text}`cali_covers`. Cali is calibrated on
-# the rows that it trains on, and overfits them too. It also pays for its gain, with {glue:text}`cali_cost` times SQR's pinball loss.
-# Recalibrated SQR has an error at the level of chance, and the lowest pinball loss of the four.
+# In our runs, before recalibration, SQR's 90% intervals cover {glue:text}`sqr_covers` of new rows, and Cali's
+# {glue:text}`cali_covers`. Cali's loss asks for calibration only on the training rows, and the network has probably
+# overfitted them. Cali also pays for its gain, with {glue:text}`cali_cost` times SQR's pinball loss. Recalibrated SQR
+# has an error at the level of chance, and the lowest pinball loss of the four.
 #
-# One fold has so few test rows that chance makes up much of its error. Pooling each table's folds removes most of that, though
-# it also lets the folds' own biases cancel. These are the pooled calibration errors:
+# One fold has so few test rows that chance makes up much of its error. Pooling each table's folds removes most of that,
+# though it also lets the folds' own biases cancel. These are the pooled calibration errors:
 #
 # ```{glue} pooled
 # ```
 #
 # ## Where we differ from the source
 #
-# - The proposal does not give the data behind its Figure 2.1. We use the toy problem in the authors' repository, standardise it,
-#   and validate on {glue:text}`toy_validation` rows, where they use 500. With few rows SQR is often still improving at their
-#   limit of {glue:text}`max_epochs` epochs, and longer training could overfit more.
+# - The proposal does not give the data behind its Figure 2.1. We use the toy problem in the authors' repository,
+#   standardise it, and validate on {glue:text}`toy_validation` rows, where they use 500. With few rows SQR is often
+#   still improving at their limit of {glue:text}`max_epochs` epochs, and longer training could overfit more.
 # - The paper repeats five random splits, and has four larger tables, which the `full` profile adds.
-# - We follow the authors' code where it departs from {eq}`eq-cali`: each level's term is multiplied by $|\hat p - p|$. The paper
-#   also tunes a penalty on width, as [the next chapter](quantile.ipynb) does. Each step of training draws 30 levels, which for
-#   Cali are 15 pairs $p$ and $1 - p$.
-# - We break ties at random, and let a quantile that equals its observation count on either side. Counting $y \le \hat Q_p$, as
-#   the proposal does, makes a true forecast of counts look miscalibrated; `ties="thesis"` does that on request.
+# - The paper also tunes a penalty on width, as [the next chapter](quantile.ipynb) does. Each step of training draws 30
+#   levels, which for Cali are 15 pairs $p$ and $1 - p$.
+# - We break ties at random, and let a quantile that equals its observation count on either side. Counting
+#   $y \le \hat Q_p$, as the proposal does, makes a true forecast of counts look miscalibrated; `ties="thesis"` does
+#   that on request.
 #
 # ## Claims
 #
-# [The claims page](../claims.md) explains the verdicts.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
 #
 # ```{glue} claims
 # ```

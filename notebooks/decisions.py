@@ -5,10 +5,11 @@
 # needs its own kind of calibration, and that no single metric tells how useful a forecast will be. We put forecasts to
 # work: guarding against a threshold, acting on a classifier, ordering stock, and searching for an optimum.
 #
-# We find it largely right. Calibration of the kind that suits the decision lets a forecast foresee its own loss, and tasks do
-# disagree about which
-# forecaster is best. But better calibration is no promise of better decisions. Recalibration raised the shops' profits, keeping it up
-# to date did not lower their costs, and in a search with a wrong model it did harm.
+# We find it largely right. Tasks do disagree about which forecaster is best, and for a forecast to foresee its own loss
+# in a threshold decision, average calibration is not enough. For classifiers and for ordering, though, simple repairs
+# did about as well as those made for the purpose. And better calibration is no promise of better decisions.
+# Recalibration raised the shops' profits, keeping it up to date did not lower their costs, and in a search with a wrong
+# model it did harm.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -40,13 +41,13 @@ search_steps = chapter.parameters["search_steps"]
 # %% [markdown]
 # ## The umbrella
 #
-# You take an umbrella if rain above some mark is likely enough. Being caught without one costs four times as much
-# as carrying it in vain. The best action is the one of least expected loss under your forecast, and the forecast
-# also tells you what loss to expect. Can you believe it?
+# You take an umbrella if rain above some mark is likely enough. Being caught without one costs four times as much as
+# carrying it in vain. The best action is the one of least expected loss under your forecast, and the forecast also
+# tells you what loss to expect. Can you believe it?
 #
-# Take an overeager forecaster, who sees a signal $s \sim \mathcal{N}(0, 1)$ and announces $\mathcal{N}(2s, 2)$ where the
-# truth is $\mathcal{N}(s, 1)$. The errors really are $\mathcal{N}(0, 2)$, so
-# [average calibration](calibration.ipynb) is *perfect*.
+# Take an overeager forecaster, who sees a signal $s \sim \mathcal{N}(0, 1)$ and announces $\mathcal{N}(2s, 2)$ where
+# the truth is $\mathcal{N}(s, 1)$. The errors really are $\mathcal{N}(0, 2)$, so [average
+# calibration](calibration.ipynb) is *perfect*.
 
 # %%
 past, (y, forecast) = measures.overeager(demo_rows, seed=0), measures.overeager(demo_rows, seed=1)
@@ -67,27 +68,30 @@ chapter.figure("umbrella", figure)
 # :name: fig-umbrella
 # :alt: Two reliability plots, each split by decision. Before the repair one curve bows above the diagonal and one below. After it both are near the diagonal.
 #
-# Though calibrated over all days, the simulated forecast is too high on the days when it advises an umbrella and too low
-# on the rest (left). Threshold recalibration mends both (right).
+# Though calibrated over all days, the simulated forecast is too high on the days when it advises an umbrella and too
+# low on the rest (left). Threshold recalibration mends both (right).
 # ```
 #
-# The remedy {cite:p}`sahoo2021threshold` is to ask for calibration on each side of every such decision. Let $\hat F_x$ be the
-# forecast's distribution function, and $u = \hat F_x(y)$ its value at the observation, which is uniform for a calibrated
-# forecast. We act when the chance $\hat F_x(y_0)$ of staying below the mark $y_0$ is at most $\alpha$. We ask that $u$ be uniform
-# on those days alone, for every $y_0$, $\alpha$ and $p$:
+# The remedy {cite:p}`sahoo2021threshold` is to ask for calibration on each side of every such decision. Let $\hat F_x$
+# be the forecast's distribution function, and $u = \hat F_x(y)$ its value at the observation, which is uniform for a
+# calibrated forecast. We act when the chance $\hat F_x(y_0)$ of staying below the mark $y_0$ is at most $\alpha$. We
+# ask that $u$ be uniform on those days alone, for every $y_0$, $\alpha$ and $p$:
 #
 # $$ P\big( u \le p \;\big|\; \hat F_x(y_0) \le \alpha \big) = p. $$ (eq-threshold)
 #
-# A pair $(y_0, \alpha)$ splits the days in two: those on which we act, and the rest. `ThresholdRecalibrator` finds the pair with
-# the greatest calibration error within its two parts, recalibrates each part, and repeats.
+# A pair $(y_0, \alpha)$ splits the days in two: those on which we act, and the rest. `ThresholdRecalibrator` finds the
+# pair with the greatest calibration error within its two parts, recalibrates each part, and repeats.
 #
 # (decisions-umbrellas)=
 # ### Does the predicted loss come true?
 #
 # The *loss gap* is the absolute difference between the predicted and the realised loss, as a share of the realised. We
-# average it over nine marks and three pairs of costs. The rival is isotonic recalibration, which aims at average
-# calibration alone. Both meet the overeager forecaster, and networks that predict a Gaussian on {glue:text}`tables`, where
-# every row is tested once, in {glue:text}`folds` folds. Cells are means ± half their 95% intervals.
+# average it over nine marks and three pairs of costs. We compare threshold recalibration with *isotonic* recalibration,
+# which relabels the levels in the same way for every row, and so aims at average calibration alone.
+#
+# We apply both to the overeager forecaster, and to networks that predict a Gaussian on the real tables
+# {glue:text}`tables`. There every row is tested once, in {glue:text}`folds` folds. *Base* is the forecast before
+# repair, and *by chance* is the gap that sampling noise alone would give. Cells are means ± half their 95% intervals.
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
@@ -107,19 +111,22 @@ chapter.quote(tables=" and ".join(datasets), folds=folds)
 # ```{glue} umbrella-claims
 # ```
 #
-# Isotonic recalibration leaves the loss gap nearly where it was. Threshold recalibration closes most of it, in simulation and for
-# the protein structures, and there it also decides better. For the power plant's output there was little to close.
+# Isotonic recalibration leaves the loss gap nearly where it was. Threshold recalibration closes most of it, in
+# simulation and for the protein structures, and there it also decides better. For the power plant's output there was
+# little to close.
 #
 # ## A classifier with costs
 #
 # The proposal points to the same question for classes {cite:p}`zhao2021decisions`. The usual repair, *temperature
-# scaling*, makes a classifier's confidence right on average. But a decision can depend on any class's probability.
-# Any decision sorts the rows into groups, by the action taken. *Decision recalibration* searches for the decision in whose groups
-# the probabilities are most wrong on average, corrects them in each group, and repeats. *Auto* is the library's default
-# `ClassRecalibrator`. It blends several standard repairs by cross-validation, and knows nothing of decisions.
+# scaling*, makes a classifier's confidence right on average. But a decision can depend on any class's probability. Any
+# decision sorts the rows into groups, by the action taken. *Decision recalibration* searches for the decision in whose
+# groups the probabilities are most wrong on average, corrects them in each group, and repeats. We apply it after
+# temperature scaling, so the verdict measures what it adds. *Auto* is the library's default `ClassRecalibrator`. It
+# blends several standard repairs by cross-validation, and knows nothing of decisions.
 #
-# We cut each table's target into {glue:text}`classes` equally common classes, and predict them by naive Bayes and by a random
-# forest. A decision is a random table of costs for {glue:text}`actions` actions, and we average over {glue:text}`cost_tables` of those.
+# We cut each table's target into {glue:text}`classes` equally common classes, and predict them by naive Bayes and by a
+# random forest. A decision is a random table of costs for {glue:text}`actions` actions, and we average over
+# {glue:text}`cost_tables` of those.
 
 # %% tags=["hide-input"]
 classes = chapter.store("classes", study.classes(chapter.run, datasets, max_rows, folds, seed))
@@ -132,9 +139,9 @@ chapter.quote(classes=study.CLASSES, actions=measures.ACTIONS, cost_tables=measu
 # :name: fig-classes
 # :alt: For two classifiers on two tables, the loss gap and the relative loss of four ways to recalibrate.
 #
-# On these tables temperature scaling already closes most of the loss gap. The other two repairs lower the loss itself by enough
-# to matter in
-# one case, naive Bayes on protein. Lines are 95% intervals. Grey marks the gap of chance on the left, and changes too small to matter on the right.
+# On these tables temperature scaling already closes most of the loss gap. The other two repairs lower the loss itself
+# by enough to matter in one case, naive Bayes on protein. Lines are 95% intervals. Grey marks the gap of chance on the
+# left, and changes too small to matter on the right.
 # ```
 #
 # ```{glue} class-claims
@@ -143,11 +150,20 @@ chapter.quote(classes=study.CLASSES, actions=measures.ACTIONS, cost_tables=measu
 # ## Ordering under a budget
 #
 # A restaurant orders seven ingredients each day, and {glue:text}`bakeries` bakeries three products each. The demand is
-# real, and the terms are ours. Goods sell at three times their cost, leftovers are lost, and the budget is a tenth above the
-# mean demand. A day with a large *total* shortage carries a penalty, which makes the dependence between products matter.
+# real, and the terms are ours. Goods sell at three times their cost, leftovers are lost, and the budget is a tenth
+# above the mean demand. A day with a large *total* shortage carries a penalty, which makes the dependence between
+# products matter.
 #
-# `Inventory` finds the order of greatest expected profit. The base model predicts independent Gaussians, and is trained,
-# recalibrated and tested on successive periods. The recalibrations are those of [the last chapter](hdr.ipynb).
+# `Inventory` finds the order of greatest expected profit. The base model predicts independent Gaussians, and is
+# trained, recalibrated and tested on successive periods. We compare four recalibrations from [the last
+# chapter](hdr.ipynb):
+#
+# - *Marginal* recalibrates each product alone, and treats the products as independent.
+# - *Our ADJUST alone* corrects the forecast's means, spreads and correlations.
+# - *Published* is the authors' HDR recalibration. After their ADJUST, it resamples the draws so that each highest
+#   density region holds its stated share of days.
+# - *Ours* is radial recalibration. After our ADJUST, it reaches the same aim by moving draws towards the mean or away
+#   from it.
 
 # %% tags=["hide-input"]
 shops = study.shops(demand_datasets, bakeries)
@@ -161,21 +177,22 @@ chapter.quote(bakeries=len(shops) - 1, order_draws=order_draws)
 # :name: fig-profits
 # :alt: For four recalibrations, the gain in profit over the base model in each shop, and its mean with an interval.
 #
-# Every recalibration raises the profit of most shops, and all by about as much. Each tick is a shop, and each line a 95% interval for the mean. Grey marks gains too small to matter.
+# Every recalibration raises the profit of most shops. The four mean gains are alike, and about the least that would
+# matter. Each tick is a shop, and each line a 95% interval for the mean. Grey marks gains too small to matter.
 # ```
 #
 # ```{glue} order-claims
 # ```
 #
-# ADJUST alone gains as much as the whole recipe, and the marginal method nearly so. So what moves the profit is the correction of each
-# product's level and spread, and not the calibration of the regions.
+# ADJUST alone gains as much as the whole recipe, and the marginal method nearly so. So what moves the profit is the
+# correction of each product's level and spread, and not the calibration of the regions.
 #
 # ## When the world drifts
 #
-# A correction is learned in one period and spent in the next, when it can be out of date. Suppose that a lost sale costs a
-# bakery nine times as much as a leftover. Its best order for each product is then the 0.9 quantile of demand, and that order
-# should fall short on one day in ten. We compare the same base forecasts, recalibrated *once* before the test period, and
-# recalibrated *online*, after each day's sales, by [`OnlineRecalibrator`](../series.md).
+# A correction is learned in one period and spent in the next, when it can be out of date. Suppose that a lost sale
+# costs a bakery nine times as much as a leftover. Its best order for each product is then the 0.9 quantile of demand,
+# and that order should fall short on one day in ten. We compare the same base forecasts, recalibrated *once* before the
+# test period, and recalibrated *online*, after each day's sales, by [`OnlineRecalibrator`](../series.md).
 
 # %% tags=["hide-input"]
 chapter.figure("drift", figures.drift(chapter.store("drift", drift)))
@@ -188,8 +205,9 @@ chapter.decide("drift-claims", claims.DRIFT)
 # :name: fig-drift
 # :alt: The share of days on which the order falls short, by month and by bakery, for the base forecast and two recalibrations.
 #
-# Recalibrated once, the bakeries' orders drift from their promise, each in its own way. Recalibrated online, they keep it.
-# The dotted line is the promise, and bands are 95% intervals over bakeries.
+# Recalibrated once, most bakeries fall short less often than promised, and a few much more often. Recalibrated online,
+# they keep the promise over the whole period, though not in every month. The dotted line is the promise, and bands are
+# 95% intervals over bakeries.
 # ```
 #
 # ```{glue} drift-table
@@ -198,23 +216,23 @@ chapter.decide("drift-claims", claims.DRIFT)
 # ```{glue} drift-claims
 # ```
 #
-# Keeping the promise does not make the orders cheaper. Recalibrated once, most bakeries order somewhat too much, which at these
-# prices is a
-# mild mistake, and following recent errors probably adds noise to the orders.
+# Keeping the promise does not make the orders cheaper. Recalibrated once, most bakeries order somewhat too much, which
+# at these prices is a mild mistake, and following recent errors probably adds noise to the orders.
 #
-# The shops share one calendar, so these intervals and those of the last section speak of other shops in the same months, and
-# not of other years.
+# The shops share one calendar, so these intervals and those of the last section speak of other shops in the same
+# months, and not of other years.
 #
 # ## Searching for an optimum
 #
-# *Bayesian optimisation* looks for the minimum of a costly function. It fits a *surrogate*, here a Gaussian process, to the
-# values seen so far, and tries the point that promises the greatest expected improvement. The proposal cites conflicting
-# evidence on it: {cite:t}`deshpande2024online` find that calibration helps, and {cite:t}`foldager2023role` find it little
-# related to success.
+# *Bayesian optimisation* looks for the minimum of a costly function. It fits a *surrogate*, here a Gaussian process, to
+# the values seen so far, and tries the point that promises the greatest expected improvement. The proposal cites
+# conflicting evidence on it: {cite:t}`deshpande2024online` find that calibration helps, and {cite:t}`foldager2023role`
+# find it little related to success.
 #
-# We search three test functions for {glue:text}`search_steps` steps, with the surrogate as it is or recalibrated at each step on its
-# leave-one-out forecasts. The two share their starting points. One surrogate fits its kernel to the data. The other is
-# *misspecified*: its kernel is fixed, and too smooth. *Regret* is the best value found less the true minimum.
+# We search three test functions for {glue:text}`search_steps` steps, with the surrogate as it is or recalibrated at
+# each step on its leave-one-out forecasts. The two share their starting points. One surrogate fits its kernel to the
+# data. The other is *misspecified*: its kernel is fixed, and too smooth. *Regret* is the best value found less the true
+# minimum.
 
 # %% tags=["hide-input"]
 found = study.searches(chapter.run, search_steps, range(seed, seed + searches))
@@ -227,27 +245,31 @@ chapter.quote(search_steps=search_steps)
 # :name: fig-optimisation
 # :alt: For two surrogates on three test functions, the calibration error with and without recalibration, and the ratio of the final regrets.
 #
-# Recalibration makes the misspecified surrogate far better calibrated, and its search worse. With a fitted kernel it changes
-# little. Lines are 95% intervals, and grey marks changes too small to matter.
+# Isotonic recalibration makes the misspecified surrogate better calibrated on all three functions, and its search worse
+# on two. With a fitted kernel it improves calibration on two functions and worsens it on one, and its effect on the
+# search is undecided. The error is measured at random points, not at those tried. Lines are 95% intervals, and grey
+# marks changes too small to matter.
 # ```
 #
 # ```{glue} search-claims
 # ```
 #
-# A likely reason for the harm is that honest, wider forecasts send the search exploring, and so few steps leave no time to profit from it.
+# A likely reason for the harm is that honest, wider forecasts send the search exploring, and so few steps leave no time
+# to profit from it.
 #
 # ## Which metric foretells utility?
 #
-# Finally the proposal's own question. If forecasters differ in accuracy, any metric that sees accuracy ranks them well, which
-# teaches nothing about calibration. So we take each Gaussian network of the first section, and make from it
-# {glue:text}`forecasters` forecasters that all share its median.
-# They differ in their spread, in having heavy or lopsided tails, and in whether the spread follows the features.
+# Finally the proposal's own question. If forecasters differ in accuracy, any metric that sees accuracy ranks them well,
+# which teaches nothing about calibration. So we take each Gaussian network of the first section, and make from it
+# {glue:text}`forecasters` forecasters that all share its median. They differ in their spread, in having heavy or
+# lopsided tails, and in whether the spread follows the features.
 #
-# On half of the test rows we compute four metrics. One is the calibration error. The *threshold error* measures
-# {eq}`eq-threshold`, *sharpness* is the width
-# of an interval, and the *continuous ranked probability score* (CRPS) is a proper score of the whole distribution. On the other half
-# we measure the loss of three tasks: guarding against a rare low value, guarding against a rare high one, and ordering when a
-# shortage costs nineteen times a surplus. If the tasks rank the forecasters differently, no one metric can rank them for all.
+# On half of the test rows we compute four metrics. One is the calibration error. The *threshold error* is the
+# calibration error within the two sides of a threshold decision, as in {eq}`eq-threshold`, averaged over many
+# decisions. *Sharpness* is the mean width of the 90% interval. The *continuous ranked probability score* (CRPS) is a
+# proper score of the whole distribution. On the other half we measure the loss of three tasks: guarding against a rare
+# low value, guarding against a rare high one, and ordering when a shortage costs nineteen times a surplus (*Safe
+# order*). If the tasks rank the forecasters differently, no one metric can rank them for all.
 
 # %% tags=["hide-input"]
 rankings = chapter.store("rankings", study.rankings(chapter.run, fits))
@@ -266,8 +288,10 @@ chapter.finish(
 # :name: fig-agreement
 # :alt: Two tables of rank correlations between four metrics or three tasks and the three tasks' losses, coloured by size.
 #
-# On both tables the CRPS is the steadiest guide among the four metrics, but a task's own past loss (below the gap) is a far better
-# one. The tasks on the upper tail agree with each other, and not at all with the one on the lower tail. Entries are rank correlations, averaged over folds.
+# On both tables the CRPS is the steadiest guide among the four metrics, but a task's own loss on the first half of the
+# rows (the diagonal of the last three lines) is a better one. The tasks on the upper tail agree with each other, and
+# not at all with the one on the lower tail. Each entry is the rank correlation, across forecasters, between that line's
+# measure on the first half and that column's loss on the second, averaged over folds.
 # ```
 #
 # ```{glue} ranking-claims
@@ -275,9 +299,9 @@ chapter.finish(
 #
 # ## Where we differ from the source
 #
-# - The proposal states the umbrella problem and cites the others; the experiments are all ours. The demand data of the paper on
-#   HDR recalibration {cite:p}`chung2024sampling` is not public, so the restaurant and the bakeries stand in for it, under
-#   invented prices.
+# - The proposal states the umbrella problem and cites the others; the experiments are all ours. The demand data of the
+#   paper on HDR recalibration {cite:p}`chung2024sampling` is not public, so the restaurant and the bakeries stand in
+#   for it, under invented prices.
 # - We know threshold calibration from the proposal's account. Weighting the two sides by size, and stopping once the
 #   worst error is under twice its chance level, are our choices. Decision recalibration follows its authors' code.
 # - Orders maximise the mean profit over {glue:text}`order_draws` draws, which costs every method a little.
@@ -285,7 +309,7 @@ chapter.finish(
 #
 # ## Claims
 #
-# [The claims page](../claims.md) explains the verdicts.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
 #
 # ```{glue} claims
 # ```

@@ -1,13 +1,15 @@
 # %% [markdown]
 # # Right margins, wrong joint
 #
-# A forecast of several targets can be calibrated in each of them and still be wrong about how they move
-# together. Section 2.3 of the proposal {cite:p}`chung2025proposal,chung2024sampling` claims that *highest density
-# regions* expose this, that resampling a forecast's draws repairs it, and that the repaired draws predict better.
+# A forecast of several targets can be calibrated in each of them and still be wrong about how they move together.
+# Section 2.3 of the proposal {cite:p}`chung2025proposal,chung2024sampling` claims that *highest density regions* expose
+# this, that correcting the forecast and then resampling its draws repairs it, and that the repaired draws predict
+# better.
 #
-# We find that the first two hold, and not the third: the regions come to hold what they promise, but the draws gain too little to
-# matter. The published repair fails with many targets, and on the authors' own forecasts it leaves much of the error. Our version,
-# which moves draws instead of choosing among them, reaches the level of chance in both cases.
+# We find that the first two hold, and not the third: the regions come to hold what they promise, but the draws gain too
+# little to matter. The published repair fails with many targets, and on the authors' own forecasts it leaves much of
+# the error. Our version, which moves draws instead of choosing among them, leaves in both cases no more error than
+# chance would.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -43,12 +45,12 @@ rollout_starts = chapter.parameters["rollout_starts"]
 # %% [markdown]
 # ## A correlation with the wrong sign
 #
-# A vector has no quantiles, so to check a forecast of one we first reduce it to a number. Any *projection* $g$ will
-# do: the forecast is calibrated under $g$ if $g(x, y)$ is a typical draw of $g(x, \hat Y)$, where $\hat Y$ follows the
+# A vector has no quantiles, so to check a forecast of one we first reduce it to a number. Any *projection* $g$ will do:
+# the forecast is calibrated under $g$ if $g(x, y)$ is a typical draw of $g(x, \hat Y)$, where $\hat Y$ follows the
 # forecast (Eq. 2.11). Taking one coordinate gives *marginal* calibration, which is blind to dependence.
 #
-# Taking the forecast's density $\hat f$ sees more. A *highest density region* (HDR) of mass $p$ is the smallest set
-# to which the forecast gives probability $p$. The *HPD value* of an observation is the mass of the smallest such region
+# Taking the forecast's density $\hat f$ sees more. A *highest density region* (HDR) of mass $p$ is the smallest set to
+# which the forecast gives probability $p$. The *HPD value* of an observation is the mass of the smallest such region
 # that holds it:
 #
 # $$ \mathrm{HPD}_x(y) = P\big( \hat f_x(\hat Y) \ge \hat f_x(y) \big). $$ (eq-hpd)
@@ -67,8 +69,8 @@ chapter.decide("mirrored-claims", claims.MIRRORED)
 # :name: fig-mirrored
 # :alt: Observations along one diagonal and forecast draws along the other. Marginal reliability curves lie on the ideal line; the HDR curve lies far below it.
 #
-# Our version of the proposal's Figure 2.2, on simulated data. The forecast (blue) has the correlation of the observations
-# (black) reversed. Each target alone is perfectly calibrated, but the regions hold too few points.
+# Our version of the proposal's Figure 2.2, on simulated data. The forecast (blue) has the correlation of the
+# observations (black) reversed. Each target alone is perfectly calibrated, but the regions hold too few points.
 # ```
 #
 # ```{glue} mirrored-claims
@@ -81,9 +83,10 @@ chapter.decide("mirrored-claims", claims.MIRRORED)
 #
 # $$ \hat f'(y) = \hat f(y)\; r\big(\mathrm{HPD}(y)\big). $$ (eq-hdr)
 #
-# The proposal's Algorithms 3 and 4 draw a large *pool* of points from $\hat f$, and resample it with these weights. They estimate
-# $r$ by a histogram, so the points are sorted by density into *bins*, and each bin gives its share. That cannot move or
-# tilt the regions. So a first step, called *ADJUST*, corrects a Gaussian forecast's mean, scale and correlation.
+# The proposal's Algorithms 3 and 4 draw a large *pool* of points from $\hat f$, and resample it with these weights.
+# They estimate $r$ by a histogram, so the points are sorted by density into *bins*, and each bin gives its share. That
+# cannot move or tilt the regions. So a first step, called *ADJUST*, corrects a Gaussian forecast's mean, scale and
+# correlation.
 
 # %% tags=["hide-input"]
 chapter.figure("repair", figures.repair(demo_rows))
@@ -106,25 +109,38 @@ chapter.quote(",", demo_rows=demo_rows)
 # (hdr-propositions)=
 # ### The four propositions
 #
-# The paper on which this part of the proposal rests proves four results. They say that the truth is calibrated under every
-# projection, that HDR calibration is one such case, and that the repair achieves it. We check our implementation against each, on
-# samples of
-# {glue:text}`demo_rows` rows. The *error of chance* is the error that a calibrated forecast would show on so few.
+# The paper on which this part of the proposal rests proves four results.
+#
+# 1. The true distribution is calibrated under every projection.
+# 2. HDR calibration is calibration under one projection, the density. A reliability curve plots the observed share
+#    against the stated level. A high density means a low HPD value, so each notion's curve must be the other's, turned
+#    through half a circle.
+# 3. The *recalibration map*, which replaces each stated level by the share that it held on held-out rows, calibrates
+#    the projected forecast.
+# 4. The resampled draws are HDR calibrated.
+#
+# We check our implementation against each, on samples of {glue:text}`demo_rows` rows. The *error of chance* is the
+# error that a calibrated forecast would show on so few. It is larger after recalibration, whose rows are a finite
+# sample too.
 #
 # ```{glue} propositions
 # ```
 #
 # ## Our repair: moving draws instead of choosing them
 #
-# Resampling can only return points that the forecast drew. If the forecast is too narrow, the observations lie
-# where it never draws, and the more targets there are the sooner that happens. For a Gaussian there is a way out.
-# Its HPD value depends only on the distance from the mean, in standard deviations. So we keep each draw's direction, and
-# give it a distance taken from the held-out rows. This *radial* recalibration is the Gaussian case of
-# {cite:t}`dheur2025latent`, and the library's default.
+# Resampling can only return points that the forecast drew. If the forecast is too narrow, the observations lie where it
+# never draws, and the more targets there are the sooner that happens. For a Gaussian there is a way out. Its HPD value
+# depends only on the distance from the mean, in standard deviations. So we keep each draw's direction, and give it a
+# distance taken from the held-out rows. This *radial* recalibration is the Gaussian case of {cite:t}`dheur2025latent`,
+# and the library's default.
 #
 # Our ADJUST differs too. It shrinks its estimates when rows are few, since a correlation matrix is otherwise mostly
-# noise. And it keeps each of its three steps only if cross-validation shows a gain, because one wild row can ruin a scale.
-# Here it repairs a forecast that is too narrow, and that takes two correlated targets for independent.
+# noise. And it keeps each of its three steps only if cross-validation shows a gain, because one wild row can ruin a
+# scale. Last, we measure each held-out row's distance under an ADJUST that was fitted without that row, which the
+# published recipe does not do.
+#
+# Here our whole recipe, ADJUST and then radial recalibration, repairs a forecast that is too narrow, and that takes two
+# correlated targets for independent.
 
 # %%
 rng = np.random.default_rng(0)
@@ -154,16 +170,19 @@ chapter.quote(rejected=(p_values <= 0.05).sum(), runs=len(p_values), scale_rows=
 # After the repair, each region holds the share of new rows that it promises.
 # ```
 #
-# The two recipes part as the targets multiply. Below, each gets {glue:text}`scale_rows` calibration rows of a
-# forecast whose standard deviations are wrong by a factor of three.
+# The two recipes part as the targets multiply. Below, each gets {glue:text}`scale_rows` calibration rows of a forecast
+# that takes correlated targets for independent, and whose standard deviations are three times too small, or too large.
+# With many targets the published recipe fails either way, although its ADJUST can correct both scales. A likely cause,
+# which we did not isolate, is that it estimates a large correlation matrix without shrinking it, and then learns $r$
+# from the same rows.
 #
 # ```{glue:figure} scales
 # :name: fig-scales
 # :alt: HDR error against the number of targets. Our recipe stays at the level of chance; the published recipe's error grows with the number of targets.
 #
-# On simulated data, radial recalibration stays at chance (grey) up to the most targets tried. `calibration_test` rejects it
-# in {glue:text}`rejected` of {glue:text}`runs` independent runs at the 5% level. The published recipe fails with many
-# targets. Bands are 95% intervals.
+# On simulated data, radial recalibration stays at chance (grey) up to the most targets tried. A test of whether the
+# error exceeds chance rejects it in {glue:text}`rejected` of {glue:text}`runs` runs, where it would reject a calibrated
+# forecast about once in twenty. The published recipe fails with many targets. Bands are 95% intervals.
 # ```
 #
 # ## Real data
@@ -173,11 +192,12 @@ chapter.quote(rejected=(p_values <= 0.05).sum(), runs=len(p_values), scale_rows=
 #
 # $$ \mathbb{E}\|\hat Y - y\| - \tfrac12 \, \mathbb{E}\|\hat Y - \hat Y'\|. $$ (eq-energy)
 #
-# On each of the tables {glue:text}`tables` we predict several measured columns from the rest. Every row is tested
-# once, in {glue:text}`folds` folds, and the other rows are dealt {glue:text}`shares` for training, stopping and
+# On each of the tables {glue:text}`tables` we predict several measured columns from the rest. Every row is tested once,
+# in {glue:text}`folds` folds, and the other rows are dealt {glue:text}`shares` for training, stopping and
 # recalibration. The *base* model is a network that predicts independent Gaussians. One version stops early, on held-out
-# rows. The other trains for {glue:text}`overfit_epochs` epochs and overfits, which leaves more to repair.
-# *Marginal* is the proposal's baseline, which recalibrates each target alone.
+# rows. The other trains for {glue:text}`overfit_epochs` epochs and overfits, which leaves more to repair. *Marginal* is
+# the proposal's baseline, which recalibrates each target alone. Beside the two whole recipes, *Published* and *Ours*,
+# we run each without its ADJUST, and our ADJUST with no radial step after it.
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
@@ -198,21 +218,26 @@ chapter.quote(shares=" : ".join(f"{100 * share:.0f}" for share in study.SHARES))
 # :name: fig-hdr-real
 # :alt: For two base networks and seven methods, the HDR error beside its chance level, and the energy score relative to the base model's.
 #
-# On the real tables, HDR recalibration removes nearly all of the error, and no method changes the energy score by enough to
-# matter. Lines are 95% intervals. Grey marks the error of chance on the left, and changes too small to matter on the right.
+# On the real tables, both whole recipes bring the HDR error close to the level of chance, and no method changes the
+# energy score by enough to matter. Lines are 95% intervals. Grey marks the error of chance on the left, and changes too
+# small to matter on the right.
 # ```
 #
 # ```{glue} real-claims
 # ```
 #
-# The overfitted network shows what ADJUST is for. Its regions are far too small, and resampling alone cannot reach beyond its
-# draws. *Ours* includes our ADJUST, but calibrates the regions about as well without it. With the few targets of these tables,
-# recalibrating each alone does about as well as the published
-# recipe. With the sixteen of scm20d, below, it does not.
+# The figure averages each fold's error. The verdict on radial recalibration pools each table's folds instead, since one
+# fold's noise can hide a small bias.
+#
+# The overfitted network shows why the published recipe needs its ADJUST. That network's regions are far too small, and
+# resampling cannot reach beyond its draws, so they must first be widened. Radial recalibration widens them unaided. Our
+# ADJUST keeps only the corrections that improve the energy score, so alone it leaves most of the HDR error. With the
+# few targets of these tables, recalibrating each alone does about as well as the published recipe. With the sixteen of
+# scm20d, below, it does not.
 #
 # ````{dropdown} The numbers, by network and by table
-# Cells are means ± half their 95% intervals. *Conformal* makes each region as large as it had to be to hold the promised share of
-# the recalibration rows. That guarantees its coverage, but gives no draws.
+# Cells are means ± half their 95% intervals. *Conformal* makes each region as large as it had to be to hold the
+# promised share of the recalibration rows. That guarantees its coverage, but gives no draws.
 #
 # ```{glue} by-base
 # ```
@@ -226,23 +251,24 @@ chapter.quote(shares=" : ".join(f"{100 * share:.0f}" for share in study.SHARES))
 #
 # The authors' repository {cite:p}`chung2024code` holds their base forecasts for one data set, scpf, in five splits. The
 # first table below repairs those. Its column *Authors' code* is **quoted** from a separate run of that code on the same
-# forecasts. The second table repeats our study on scm20d, which has 16 targets. Its rows are successive days,
-# which we shuffle, so it shows the method's reach and not a forecast of the future. These are the stored results of a frozen
+# forecasts. The second table repeats our study on scm20d, which has 16 targets. Its rows are successive days, which we
+# shuffle, so it shows the method's reach and not a forecast of the future. These are the stored results of a frozen
 # stage, so that building the book needs neither download.
 #
 # ```{include} ../../results/benchmarks/hdr_authors.md
 # ```
 #
-# Our implementation of the published recipe matches the authors' code. On their forecasts that recipe leaves several times the error of
-# chance, though very unevenly between splits, while ours leaves none that can be seen. The fault lies with their ADJUST: on these
-# forecasts resampling does better without it. The five splits
-# share their rows, so the intervals of the first table are somewhat too narrow.
+# Our implementation of the published recipe matches the authors' code. On their forecasts that recipe leaves several
+# times the error of chance, though very unevenly between splits, while ours leaves none that can be seen. The fault
+# lies with their ADJUST: on these forecasts resampling does better without it. The five splits share their rows, so the
+# intervals of the first table are somewhat too narrow.
 #
 # ### A base that is not Gaussian
 #
-# A mixture density network predicts a mixture of Gaussians. It has no single centre to move draws from, and no ADJUST, so
-# the library resamples its draws. It does model dependence. The marginal method keeps that if it moves each coordinate of a joint
-# draw, and throws it away if it draws each target afresh. The
+# A mixture density network predicts a mixture of Gaussians. It has no single centre to move draws from, and no ADJUST,
+# so the library resamples its draws, and that is what *Ours* means in the next table. The mixture does model the
+# dependence between targets. The marginal method keeps that if it moves each coordinate of a joint draw, and throws it
+# away if it draws each target afresh. Either way it returns draws with no density, so it has no regions to score. The
 # table is for {glue:text}`mixture_tables`.
 
 # %% tags=["hide-input"]
@@ -255,14 +281,14 @@ chapter.quote(mixture_tables=", ".join(mixture_datasets))
 # ```{glue} mixture
 # ```
 #
-# Resampling brings the HDR error to about the level of chance here too, and leaves the energy score where it was. Drawing the targets
-# independently throws away what the mixture had learned, and makes the draws worse.
+# Resampling brings the HDR error to about the level of chance here too, and leaves the energy score where it was.
+# Drawing the targets independently throws away what the mixture had learned, and makes the draws worse.
 #
 # ## Running a model forward
 #
-# The proposal tests on the dynamics of a fusion plasma. That data is not public, so **river flows stand in for
-# it**. A network predicts the next six hours' change at eight gauges. In a *rollout* it is fed its own draws, for two days.
-# We test it on {glue:text}`periods` successive periods, and before each one train and recalibrate it anew on the past.
+# The proposal tests on the dynamics of a fusion plasma. That data is not public, so **river flows stand in for it**. A
+# network predicts the next six hours' change at eight gauges. In a *rollout* it is fed its own draws, for two days. We
+# test it on {glue:text}`periods` successive periods, and before each one train and recalibrate it anew on the past.
 
 # %% tags=["hide-input"]
 rivers = study.rivers(chapter.run, periods, rollout_starts, seed, **training)
@@ -275,9 +301,9 @@ chapter.quote(periods=periods)
 # :name: fig-rollouts
 # :alt: Relative energy score and coverage against hours ahead, for the base model and three recalibrations.
 #
-# On river flows, each gauge's 90% interval covers less and less as errors compound. Our recipe slows that, and the published one
-# does not. Neither clearly
-# improves the energy score. Bands are 95% intervals over periods.
+# On river flows, each gauge's 90% interval covers less and less as errors compound. On average our recipe slows that,
+# while the published one covers less than the base model does. Neither clearly improves the energy score. Bands are 95%
+# intervals over periods.
 # ```
 #
 # ```{glue} river-claims
@@ -285,10 +311,10 @@ chapter.quote(periods=periods)
 #
 # ## An estimator that depends on the order of draws
 #
-# One way to estimate {eq}`eq-energy` is to split the draws in half, measure the first half against $y$, and the two halves
-# against each other. That is sound for draws in random order. But resampling by bins naturally returns them densest first, and
-# then the first half is the core and the second the tail. Here are the same draws in both orders, with distances raised to
-# the power 1.7, as in the authors' code.
+# One way to estimate {eq}`eq-energy` is to split the draws in half, measure the first half against $y$, and the two
+# halves against each other. That is sound for draws in random order. But resampling by bins naturally returns them
+# densest first, and then the first half is the core and the second the tail. Here are the same draws in both orders,
+# with distances raised to the power 1.7, as in the authors' code.
 
 # %% tags=["hide-input"]
 orders = study.simulated(chapter.run, measures.order_of_draws, scale_rows, seeds[:5])
@@ -315,14 +341,16 @@ chapter.finish(
 #
 # - We have not seen the paper's tables. Only the study of scpf is a replication, and it is of the authors' code.
 # - Tables are sampled down to {glue:text}`max_rows` rows, and targets are divided by their standard deviations.
-# - *Published* uses the authors' ADJUST, which widens a standard deviation by a factor of at most 3, and their 100 bins. It
-#   resamples from pools of 1,000 draws. Their code keeps part of a pool of 50,000, which reaches further into the tails.
-# - After recalibration, regions are contours of the adjusted *base* density, as in the proposal. The HDR errors that we report
-#   are those of these regions, which need not be the densest ones of the repaired density {eq}`eq-hdr`.
+# - *Published* uses the authors' ADJUST, which widens a standard deviation by a factor of at most 3, and their 100
+#   bins. It resamples from pools of 1,000 draws. Their code keeps part of a pool of 50,000, which reaches further into
+#   the tails.
+# - After HDR recalibration, regions are contours of the adjusted *base* density, as in the proposal. The HDR errors
+#   that we report are those of these regions, which need not be the densest ones of the repaired density {eq}`eq-hdr`.
+#   The marginal method is judged on the contours of its own recalibrated density.
 #
 # ## Claims
 #
-# [The claims page](../claims.md) explains the verdicts.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
 #
 # ```{glue} claims
 # ```

@@ -1,12 +1,13 @@
 # %% [markdown]
 # # Does it pay to treat tokens unequally?
 #
-# A language model trains on the log score, which treats all tokens alike: *movie* for *film* is as wrong as
-# *banana*. Section 3.2.2.1 of the thesis proposal {cite:p}`chung2025proposal` conjectures that a proper score which
-# knows that some tokens matter more, or that some are alike, would train a model faster and to a better end.
+# A language model trains on the log score, which treats all tokens alike: *movie* for *film* is as wrong as *banana*.
+# Section 3.2.2.1 of the thesis proposal {cite:p}`chung2025proposal` conjectures that a proper score which knows that
+# some tokens matter more, or that some are alike, would train a model faster and to a better end.
 #
-# On transformers of up to two layers, and in adapting a small GPT-2, it does not. Scores learned for speed train no faster than the log score, and end
-# no better. What such a score can do is move quality to the tokens that you care about, at a cost to the rest. A low-rank score adds little time, even on a large vocabulary.
+# On transformers of up to two layers, and in adapting a small GPT-2, it does not. Scores learned for speed train no
+# faster than the log score, and end no better. What such a score can do is move quality to the tokens that you care
+# about, at a cost to the rest. A low-rank score adds little time, even on a large vocabulary.
 
 # %% tags=["hide-cell"]
 from functools import partial
@@ -47,24 +48,24 @@ adaptation = chapter.parameters["adaptation"]
 # %% [markdown]
 # ## Scores that tell tokens apart
 #
-# Let the forecast $p$ give a probability to each of $V$ tokens, and let token $y$ come next. Every convex function $G$ of $p$,
-# called a *utility*, gives a proper score, by {eq}`eq-scoring-savage`. A higher score is better, and we train on its negative,
-# the *loss*. Shannon's utility, $H = \sum_i p_i \log p_i$,
-# gives the log score. All strictly proper scores are best at the same forecast, the true one. They can differ only in
-# how a model gets there, and in what it gives up when it cannot.
+# Let the forecast $p$ give a probability to each of $V$ tokens, and let token $y$ come next. Every convex function $G$
+# of $p$, called a *utility*, gives a proper score, by {eq}`eq-scoring-savage`. A higher score is better, and we train
+# on its negative, the *loss*. Shannon's utility, $H = \sum_i p_i \log p_i$, gives the log score. All strictly proper
+# scores are best at the same forecast, the true one. They can differ only in how a model gets there, and in what it
+# gives up when it cannot.
 #
-# The proposal suggests two *asymmetric* families, which change if the tokens are relabelled. The *diagonal* one gives token $i$ a weight $a_i$,
-# so that $G = \sum_i a_i p_i \log p_i$, and scores
+# The proposal suggests two *asymmetric* families, which change if the tokens are relabelled. The *diagonal* one gives
+# token $i$ a weight $a_i$, so that $G = \sum_i a_i p_i \log p_i$, and scores
 #
 # $$ a_y \log p_y + a_y - a \cdot p. $$ (language-eq-diagonal)
 #
-# The familiar weighted cross-entropy drops the last term, and so teaches a model to overstate the favoured tokens. The *low-rank* one gives
-# each token a short vector $E_i$, so that $G = H + \lVert E^\top p \rVert^2$, and scores
+# The familiar weighted cross-entropy drops the last term, and so teaches a model to overstate the favoured tokens. The
+# *low-rank* one gives each token a short vector $E_i$, so that $G = H + \lVert E^\top p \rVert^2$, and scores
 #
 # $$ \log p_y - \lVert E^\top p - E_y \rVert^2 + \lVert E_y \rVert^2. $$ (language-eq-semantic)
 #
-# If the vectors are embeddings, this charges less for a near miss. Here the next word is *film*. Two forecasts give it the same
-# probability, and put the rest on *movie* or on *banana*. The log score cannot tell them apart.
+# If the vectors are embeddings, this charges less for a near miss. Here the next word is *film*. Two forecasts give it
+# the same probability, and put the rest on *movie* or on *banana*. The log score cannot tell them apart.
 
 # %%
 G = semantic_utility([[1.0, 0.1], [1.0, 0.0], [-1.0, 0.3]])  # film, movie, banana
@@ -84,18 +85,18 @@ chapter.figure("near", figure)
 # :name: language-fig-near
 # :alt: Three falling curves. With the rest on movie the loss runs parallel to the log score's. With the rest on banana it is far higher when film is thought unlikely.
 #
-# A low-rank score adds a charge for probability on unrelated tokens. A constant in a loss changes nothing.
+# A low-rank score adds a charge for probability on unrelated tokens. The last term of {eq}`language-eq-semantic` lowers
+# both coloured curves alike. It does not depend on the forecast, so it has no effect on training.
 # ```
 #
 # (language-cost)=
 # ## A large vocabulary
 #
-# The proposal points out that a quadratic $G$ on 128,000 tokens has some 16 billion entries, and
-# suggests two ways out. One is the low-rank family. The other is to let $G$ be an *input-convex* network, one that is convex by
-# construction, with a narrow first layer $E$. Both read the forecast only through the short vector $E^\top p$, so no matrix is
-# ever $V \times V$. What remains large is the matrix of logits, tokens by vocabulary.
-# `linear_proper_loss` never holds it whole. It scores a few tokens, adds their gradients to a running
-# total, and forgets them.
+# The proposal points out that a quadratic $G$ on 128,000 tokens has some 16 billion entries, and suggests two ways out.
+# One is the low-rank family. The other is to let $G$ be an *input-convex* network, one that is convex by construction,
+# with a narrow first layer $E$. Both read the forecast only through the short vector $E^\top p$, so no matrix is ever
+# $V \times V$. What remains large is the matrix of logits, tokens by vocabulary. `linear_proper_loss` never holds it
+# whole. It scores a few tokens, adds their gradients to a running total, and forgets them.
 
 # %%
 torch.manual_seed(0)
@@ -112,17 +113,20 @@ chapter.decide("cost-claims", claims.COST)
 chapter.quote(",", cost_vocabulary=cost_size[0], cost_width=cost_size[1], rank=rank)
 
 # %% [markdown]
-# We time an output layer of width {glue:text}`cost_width` on {glue:text}`cost_vocabulary` tokens, forward and backward, at rank {glue:text}`rank`.
+# We time an output layer of width {glue:text}`cost_width` with a vocabulary of {glue:text}`cost_vocabulary`, forward
+# and backward, at rank {glue:text}`rank`.
 #
 # ```{glue} cost-claims
 # ```
 #
 # The [benchmarks](../benchmarks.md) set its memory and time beside torch's own losses. For a Hugging Face model, call
-# `causal_lm_loss(model, G, **batch)` in place of `model(**batch).loss`, or give `ProperLoss(G)` to `Trainer` as its `compute_loss_func`.
+# `causal_lm_loss(model, G, **batch)` in place of `model(**batch).loss`, or give `ProperLoss(G)` to `Trainer` as its
+# `compute_loss_func`.
 #
 # ## Learning a utility for speed
 #
-# The [previous chapter's algorithm](scoring.ipynb) looks only at where training ends up. To learn for *speed* we must look at the way there.
+# The [previous chapter's algorithm](scoring.ipynb) looks only at where training ends up. To learn for *speed*, we stop
+# training early, and ask which utility has done best by then.
 #
 # ```{prf:algorithm} Learning a utility for a short run
 # :label: alg-language-learn
@@ -134,17 +138,17 @@ chapter.quote(",", cost_vocabulary=cost_size[0], cost_width=cost_size[1], rank=r
 # 3. Differentiate that through the whole run, and move $G$'s parameters to lower it.
 # ```
 #
-# A run sees most tokens too seldom to teach each one a parameter of its own. So we learn a linear function that sets a token's
-# weight, or vector, from three things: how rare it is, whether it tells much about a review's sentiment, and its embedding. The
-# embeddings are those of {glue:text}`model`, cut to {glue:text}`rank` principal components. The weights start equal, and the
-# vectors start at those embeddings, which
-# is knowledge that the log score does not get.
+# A run sees most tokens too seldom to teach each one a parameter of its own. So we learn a linear function that sets a
+# token's weight, or vector, from three things: how rare it is, whether it tells much about a review's sentiment, and
+# its embedding. The embeddings are those of {glue:text}`model`, cut to {glue:text}`rank` principal components. The
+# weights start equal, and the vectors start at those embeddings, scaled to a length of one half. That is knowledge that
+# the log score does not get.
 #
-# We cut {glue:text}`documents` film reviews into {glue:text}`vocabulary` subwords, and train transformers of three sizes from scratch, on up to
-# {glue:text}`tokens` tokens. The utilities are learned on the smallest. For each size, every score then searches learning rates on
-# {glue:text}`search_seeds` seeds, on a grid that grows until the best rate is not at its edge. With that rate it is then trained
-# on {glue:text}`seeds` new seeds. Within a seed all scores share their starting
-# weights, batches and test tokens, and no two seeds share a test token.
+# We encode {glue:text}`documents` film reviews with a vocabulary of {glue:text}`vocabulary` pieces of words, and train
+# transformers of three sizes from scratch, on up to {glue:text}`tokens` tokens. The utilities are learned on the
+# smallest. For each size, every score then searches learning rates on {glue:text}`search_seeds` seeds, on a grid that
+# grows until the best rate is not at its edge. With that rate it is then trained on {glue:text}`seeds` new seeds.
+# Within a seed all scores share their starting weights, batches and test tokens, and no two seeds share a test token.
 
 # %% tags=["hide-input"]
 pretrained, texts = find_model(model), {name: load_documents(name, documents) for name in datasets}
@@ -190,35 +194,42 @@ chapter.quote(model=pretrained.name)
 # :name: language-fig-curves
 # :alt: For three sizes, the loss of the diagonal and the low-rank score less the log score's, against the step.
 #
-# On film reviews, the low-rank score leads the log score at the very start in the two smaller models. After that both learned scores trail it. Losses are in nats a token, and bands are standard errors over seeds.
+# On film reviews, the low-rank score leads the log score at the first measurement in the two smaller models. Soon
+# afterwards both learned scores trail it. Each curve is a model's log loss less that of the model trained on the log
+# score, in nats a token. It begins a tenth of the way through the run, so later for the largest model. Bands are
+# standard errors over seeds.
 # ```
 #
-# We call a score faster if it needs fewer steps, or seconds, to reach the loss that the log score has halfway through its run.
-# The halfway loss depends much on the learning rate. So when we compare speeds, as in the curves above, all scores train at the
-# log score's best rate. When we compare final losses, each has its own.
-# At each size the verdicts rest on the
-# family that did better in the search. The time spent on learning a utility is not charged.
+# We call a score faster if it needs fewer steps, or seconds, to reach the loss that the log score has halfway through
+# its run. The halfway loss depends much on the learning rate. So when we compare speeds, as in the curves above, all
+# scores train at the log score's best rate. When we compare final losses, each has its own. At each size the verdicts
+# rest on the family that did better in the search. The time spent on learning a utility is not charged. The verdicts
+# divide the log score's steps or seconds by the learned score's, and the figure divides the other way.
 #
 # ```{glue:figure} sizes
 # :name: language-fig-sizes
 # :alt: For three sizes and two learned scores, the steps and the seconds to the halfway loss relative to the log score, and the difference in final loss.
 #
-# At all three sizes the learned scores are slightly slower than the log score, and end slightly worse. Further left is better. Lines are 95% intervals, and grey marks changes too small to matter.
+# At all three sizes the learned scores are slightly slower than the log score, and end with a higher log loss: the
+# diagonal one by enough to matter, and the low-rank one by about the least that would. Further left is better. Lines
+# are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
 # ```{glue} scratch-claims
 # ```
 #
-# The early lead of the low-rank score suggests that outside knowledge of which tokens are alike helps until the model has learned it for itself. Its final
-# deficit is least in the largest model, but these seeds cannot tell a trend from none.
+# The early lead of the low-rank score suggests that outside knowledge of which tokens are alike helps until the model
+# has learned it for itself. Its final deficit is least in the largest model, but these seeds cannot tell a trend from
+# none.
 #
-# The diagonal score starts out *as* the log score, and learning made it worse. The gradient of a short run at a high learning rate is noisy, and where there is
-# little to gain the noise prevails. So this is a verdict on our way of learning as well as on the conjecture. The next section shows that the same algorithm does find a gain
-# where there is one.
+# The diagonal score starts out *as* the log score, and learning made it worse. We did not test why. The gradient
+# through a short run may be too noisy, or what suits a short run may not suit a longer one. So this is a verdict on our
+# way of learning as well as on the conjecture. The next section shows that the same algorithm does find a gain where
+# there is one.
 #
 # ````{dropdown} The test scores, as means ± half their 95% intervals
-# These intervals come mostly from the test text, which differs between seeds. The verdicts compare scores within each seed, on
-# the same text, so their intervals are much narrower.
+# These intervals come mostly from the test text, which differs between seeds. The verdicts compare scores within each
+# seed, on the same text, so their intervals are much narrower.
 #
 # ```{glue} scratch
 # ```
@@ -228,14 +239,20 @@ chapter.quote(model=pretrained.name)
 #
 # A user may care for something other than the likelihood. We take two such aims, on the model of middle size.
 #
-# - *Important tokens* are those that say most about a review's sentiment, up to {glue:text}`share` of the text. They are pieces of words, such as {glue:text}`examples`.
-#   The aim is the loss of {eq}`language-eq-diagonal`, with a weight of 1 on them and 0 on the rest, divided by the number of them
-#   in the text. Their plain log loss would reward a model for overstating them.
-# - *Near guesses.* The model guesses the token that it expects to lie nearest the true one. The aim is their distance, one less the cosine of those short embeddings, over all tokens.
+# - *Important tokens* are those that say most about a review's sentiment, up to {glue:text}`share` of the text. They
+#   are pieces of words, such as {glue:text}`examples`. The aim charges the log loss whenever one of them occurs. That
+#   alone would reward a model for overstating them, so at every position it also charges the probability given to them
+#   all. Up to a constant, this is the loss of {eq}`language-eq-diagonal`, with a weight of 1 on important tokens and 0
+#   on the rest. We divide it by the number of times that they occur.
+# - *Near guesses.* The model guesses the token that it expects to lie nearest the true one. The aim is their distance,
+#   one less the cosine of those short embeddings, over all tokens.
 #
-# The first aim suits the diagonal family, and the second the low-rank one. We *learn* that family for the aim, by {prf:ref}`alg-language-learn`. We also
-# *write* a utility down, with no learning: Shannon's, plus a multiple of that diagonal utility or of the embeddings' low-rank
-# one. We search for the best multiple. The log score too chooses its learning rate by the aim.
+# The first aim suits the diagonal family, and the second the low-rank one. We *learn* that family for the aim, by
+# {prf:ref}`alg-language-learn`, on the smallest model. A guess has no useful gradient, so for the second aim learning
+# uses a smooth substitute: the squared distance from the forecast's mean embedding to the true token's. We also *write*
+# a utility down, with no learning. It is Shannon's, plus a multiple of the diagonal utility with those weights of 1 and
+# 0, or of the low-rank one with the embeddings as its vectors. We search for the best multiple. The log score too
+# chooses its learning rate by the aim.
 
 # %% tags=["hide-input"]
 middle = labels[len(labels) // 2]
@@ -257,23 +274,27 @@ chapter.quote(share=f"{corpus.IMPORTANT:.0%}", examples=examples)
 # :name: language-fig-downstream
 # :alt: For scores written and learned for each of two aims, the change from the log score in the loss on important tokens, the distance of the guess, and the loss on all tokens.
 #
-# Weights lower the loss on important tokens, and raise it overall. Scores built on embeddings hardly bring guesses nearer. Further left is better. Lines are 95% intervals, and grey marks changes too small to matter.
+# Weights lower the loss on important tokens, and raise it overall. Scores built on embeddings hardly bring guesses
+# nearer. Further left is better. Lines are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
 # ```{glue} downstream-claims
 # ```
 #
-# Learning finds about as much of the gain on important tokens as writing the weights down does. For near guesses there is almost nothing to find: a model trained on the
-# log score already knows which tokens are alike, and can use that when it guesses.
+# Learning finds about as much of the gain on important tokens as writing the weights down does. For near guesses there
+# is almost nothing to find: a model trained on the log score already knows which tokens are alike, and can use that
+# when it guesses.
 #
 # (language-adaptation)=
 # ## Adapting a pretrained model
 #
-# We now adapt the pretrained model to the reviews, on {glue:text}`adapted_tokens` tokens. Its body is frozen, so we run it over
-# the text once and store its outputs. We train a small network that corrects
-# its last hidden state, and a bias for each token. The output layer would take most of the time, so the model predicts only the reviews' {glue:text}`adapted_vocabulary`
-# commonest tokens, which are {glue:text}`covered` of the text. It still reads them all. Both families are learned afresh for this model, and the
-# learning rates are searched again.
+# We now adapt the pretrained model to the reviews, on {glue:text}`adapted_tokens` tokens. Its body is frozen, so we run
+# it over the text once and store its outputs. We train a small network that corrects its last hidden state, and a bias
+# for each token. The output layer would take most of the time, so the model predicts only the reviews'
+# {glue:text}`adapted_vocabulary` commonest tokens, which are {glue:text}`covered` of the text. It still reads the
+# others, but is not scored on them. Both families are learned afresh for this model, on fewer and shorter runs, and the
+# learning rates are searched again. The table gives means ± half their 95% intervals, and *Start* is the model before
+# adaptation.
 
 # %% tags=["hide-input"]
 whole = corpora(vocabulary=adaptation["vocabulary"], own=False)
@@ -312,7 +333,8 @@ chapter.finish(
 # ```{glue} adaptation-claims
 # ```
 #
-# Under the log score, adaptation gains {glue:text}`gain` nats on the model that it starts from. The choice of score changes almost none of that.
+# Under the log score, adaptation gains {glue:text}`gain` nats on the model that it starts from. The choice of score
+# changes almost none of that.
 #
 # ````{dropdown} Every search in this chapter
 # Each is for a learning rate, unless it says otherwise.
@@ -323,22 +345,22 @@ chapter.finish(
 #
 # ## What this shows, and what it does not
 #
-# Our transformers are far from converged when they stop, and a large model sees trillions of tokens. So
-# "a better optimum" here means only a better model at the end of a short, fixed run. The results do not show what happens to a
-# large model, or late in training, where an effect of either sign could appear. The `full` profile holds longer runs
-# of deeper models on three texts, for a GPU; we have not run it.
+# Our transformers are far from converged when they stop, and a large model sees trillions of tokens. So a better model
+# here means only one with a lower log loss at the end of a short, fixed run. The results do not show what happens to a
+# large model, or late in training, where an effect of either sign could appear. The `full` profile holds longer runs of
+# deeper models on three texts, for a GPU; we have not run it.
 #
 # ## Where we differ from the source
 #
 # - The proposal names no way to learn $G$, no embeddings and no test of importance. All are our choices.
 # - A quadratic of low rank is not strictly proper, so we add it to the log score.
-# - Each utility is learned once, on runs shorter than those that test it, so the intervals leave out the luck of that learning and of the searches.
-#   In adaptation the seeds also share their training text.
+# - Each utility is learned once, on runs shorter than those that test it, so the intervals leave out the luck of that
+#   learning and of the searches. In adaptation the seeds also share their training text.
 # - The input-convex network is timed, but not trained on.
 #
 # ## Claims
 #
-# [The claims page](../claims.md) explains the verdicts.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
 #
 # ```{glue} claims
 # ```

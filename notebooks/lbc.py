@@ -1,14 +1,15 @@
 # %% [markdown]
 # # Learn-by-Calibrating
 #
-# The slides of {cite:t}`thiagarajan2020slides` turn calibration from a test into a teacher. One network learns intervals
-# around a second network's predictions, and the second learns to stay inside them, so no one has to choose a loss. They claim
-# that this *Learn-by-Calibrating* (LbC) predicts better than the usual losses, above all on skewed noise and small data, and
-# that its intervals are well calibrated.
+# The slides of {cite:t}`thiagarajan2020slides` turn calibration from a test into a teacher. One network learns
+# intervals around a second network's predictions, and the second learns to stay inside them, so no one has to choose a
+# loss. They claim that this *Learn-by-Calibrating* (LbC) predicts better than the usual losses, above all on skewed
+# noise and small data, and that its intervals are well calibrated.
 #
-# We find neither. As written the intervals collapse. With the least repair that makes them train, they miss their promise by a few
-# points, and the predictions are no better than those of the usual losses. Rescaled on held-out rows, as in our version, the
-# intervals do cover as promised.
+# We find neither. As written the intervals collapse. With the least repair that makes them train, they miss their
+# promise by a few points. Under skewed noise LbC's predictions beat those of the squared loss, but lose to Huber's, and
+# on real tables its squared error is no lower than a standard network's. Rescaled on held-out rows, as in our version,
+# the intervals do cover as promised.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -44,10 +45,10 @@ dependence_datasets = chapter.parameters["dependence_datasets"]
 # %% [markdown]
 # ## A loss is a belief about residuals
 #
-# Minimising a loss $\ell(r)$ of the residual $r = y - \hat y$ is maximum likelihood for noise of density
-# proportional to $e^{-\ell(r)}$. The square, ℓ2, believes in Gaussian noise, and the absolute value, ℓ1, in Laplace
-# noise. *Huber's loss* is a square near zero and a straight line beyond, so outliers weigh less. When the noise is
-# symmetric all three aim at the same curve. When it is skewed, each aims somewhere else.
+# Minimising a loss $\ell(r)$ of the residual $r = y - \hat y$ is maximum likelihood for noise of density proportional
+# to $e^{-\ell(r)}$. The square, ℓ2, believes in Gaussian noise, and the absolute value, ℓ1, in Laplace noise. *Huber's
+# loss* is a square near zero and a straight line beyond, so outliers weigh less. When the noise is symmetric all three
+# aim at the same curve. When it is skewed, each aims somewhere else.
 
 # %% tags=["hide-input"]
 chapter.figure("losses", figures.losses())
@@ -57,35 +58,38 @@ chapter.figure("losses", figures.losses())
 # :name: fig-losses
 # :alt: Left, five loss functions. Right, a histogram of skewed noise with a vertical line where each loss is least.
 #
-# Under simulated skewed noise with outliers (beyond the right edge), each loss estimates something different: ℓ2
-# the mean, ℓ1 the median, Huber and ε-insensitive (ℓ1 with a flat bottom) a point in between, and quantile Huber (Huber with
-# unequal slopes) a chosen quantile. None of them aims at the noise-free curve, at zero.
+# Under simulated skewed noise with outliers (beyond the right edge), each loss estimates something different: ℓ2 the
+# mean, ℓ1 the median, Huber and ε-insensitive (ℓ1 with a flat bottom) a point in between, and quantile Huber (Huber
+# with unequal slopes) a chosen quantile. None of them aims at the noise-free curve, at zero.
 # ```
 #
 # ## Two networks in alternation
 #
-# An interval network gives a half-width $\delta^\alpha(x)$ for each coverage $\alpha$ in 0.1, 0.3, 0.5, 0.7,
-# 0.9 and 0.99. With the mean frozen, it takes a step on the loss below, in which a bar is a mean over the batch. The first term
-# is the gap between the coverage promised and that reached. The second, of weight $\lambda$, charges for width.
+# The *mean network* gives the prediction $\hat y$, at the centre of every interval. Despite its name, $\hat y$ need not
+# be the mean of $y$. The *interval network* gives a half-width $\delta^\alpha(x)$ for each promised coverage, or
+# *level*, $\alpha$ in 0.1, 0.3, 0.5, 0.7, 0.9 and 0.99. Each epoch trains one level, drawn at random. With the mean
+# network frozen, the interval network takes a step on the loss below, in which a bar is a mean over the batch. The
+# first term is the gap between the coverage promised and that reached. The second, of weight $\lambda$, charges for
+# width.
 #
 # $$ \begin{aligned} &\Big| \alpha - \overline{\mathbb{1}[\,|r| \le \delta^\alpha]} \Big| \\ &+ \lambda\, \overline{|\delta^\alpha - r| + |\delta^\alpha + r|}. \end{aligned} $$ (eq-lbc-width)
 #
-# With the widths frozen, the mean network then takes a step on a loss that charges each row for coming within $\tau$ of an
-# interval's end, or passing it. Row $i$ has the weight $w_i$, which we take to be proportional to its width:
+# With the widths frozen, the mean network then takes a step on a loss that charges each row for coming within $\tau$ of
+# an interval's end, or passing it. Row $i$ has the weight $w_i$, which we take to be proportional to its width:
 #
 # $$ \begin{aligned} \sum_i w_i \big[ &(\tau - \delta_i^\alpha - r_i)_+ \\ &+ (\tau - \delta_i^\alpha + r_i)_+ \big]. \end{aligned} $$ (eq-lbc-hinge)
 #
 # A better mean puts more rows inside the intervals, which then narrow, which presses the mean again.
 #
-# Two things follow from the formulas. The indicator in {eq}`eq-lbc-width` has no gradient, and the other term only ever narrows
-# an interval, so **taken literally the widths collapse**. What we call *LbC* replaces the indicator by a sigmoid. And
-# {eq}`eq-lbc-hinge` is symmetric in $r$, so it cannot correct for skew. It is least when as many rows lie beyond one end as
-# beyond the other, wherever the noise-free curve may be.
+# Two things follow from the formulas. The indicator in {eq}`eq-lbc-width` has no gradient, and the other term only ever
+# narrows an interval, so **taken literally the widths collapse**. What we call *LbC* replaces the indicator by a
+# sigmoid. And {eq}`eq-lbc-hinge` is symmetric in $r$, so it cannot correct for skew. It is least when as many rows lie
+# beyond one end as beyond the other, wherever the noise-free curve may be.
 #
-# *Ours*, the library's default, keeps the alternation and {eq}`eq-lbc-hinge`. It learns each width as a quantile of $|r|$, by the
-# pinball loss {eq}`eq-pinball`, and trains all levels at once with equal $w_i$. Finally it multiplies each level's widths by the
-# factor that makes them cover as promised on held-out rows. Here it is on
-# the toy problem of [the first chapter](calibration.ipynb).
+# *Ours*, the library's default, keeps the alternation and {eq}`eq-lbc-hinge`. It learns each width as a quantile of
+# $|r|$, by the pinball loss {eq}`eq-pinball`, and trains all levels at once with equal $w_i$. Finally it multiplies
+# each level's widths by the factor that makes them cover as promised on held-out rows. Here it is on the toy problem of
+# [the first chapter](calibration.ipynb).
 
 # %%
 seen, new = four_noises(2 * toy_rows, seed=0), four_noises(toy_rows, seed=1)
@@ -114,17 +118,17 @@ chapter.figure("alternation", figures.alternation(histories))
 # :name: fig-alternation
 # :alt: Coverage at six levels, and the error, against epoch for three variants. In the first all coverages fall to zero; in the others they settle near their dotted targets.
 #
-# On the toy problem, the loss as written drives every coverage to zero. With a sigmoid, or with the pinball loss, coverage
-# stays near its dotted target while the error falls.
+# On the toy problem, the loss as written drives every coverage to zero. With a sigmoid, or with the pinball loss,
+# coverage stays near its dotted target while the error falls.
 # ```
 #
 # ## The synthetic example
 #
-# The slides report about a third of Huber's squared error under skewed noise. They do not give their curve or their noise, so
-# we use $\sin 3x$ with Gaussian noise; with exponential noise; and with that plus a jump on one row in twenty. Every method has
-# the same network, and tries four settings of its loss: Huber's bend, or LbC's $\lambda$ and $\tau$. ℓ2, which has no setting,
-# gets four restarts. The candidate of least absolute error on
-# validation rows is scored, against the noise-free curve.
+# The slides report about a third of Huber's squared error under skewed noise. They do not give their curve or their
+# noise, so we use $\sin 3x$ with Gaussian noise; with exponential noise; and with that plus a jump on one row in
+# twenty. Every method has the same network, and tries four settings of its loss: Huber's bend, or LbC's $\lambda$ and
+# $\tau$. ℓ2, which has no setting, gets four restarts. The candidate of least absolute error on validation rows is
+# scored, against the noise-free curve.
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
@@ -144,8 +148,8 @@ chapter.quote(".2f", oracle=ratio(skewed, "mse_oracle", "Huber", "LbC").mean)
 # Under simulated asymmetric noise every fit, LbC included, floats above the noise-free curve.
 # ```
 #
-# Here are the slides' mean squared errors beside ours. Theirs appear to be measured against the noise-free curve too. The
-# problems differ, so compare along a row and not between rows.
+# Here are the slides' mean squared errors beside ours. Theirs appear to be measured against the noise-free curve too.
+# The problems differ, so compare along a row and not between rows.
 #
 # ```{glue} sine-beside
 # ```
@@ -153,20 +157,24 @@ chapter.quote(".2f", oracle=ratio(skewed, "mse_oracle", "Huber", "LbC").mean)
 # ```{glue} sine-claims
 # ```
 #
-# The slides report a third of Huber's error under skewed noise. We find that Huber's loss is the better. LbC has no means to do
-# better: like Huber's loss, {eq}`eq-lbc-hinge` is symmetric, so both aim between the median and the mean, which lie above the
-# curve. Nor is the choice of settings to blame. If each method may choose by the noise-free curve itself, Huber's error is only
-# {glue:text}`oracle` times LbC's.
+# The slides report a third of Huber's error under skewed noise. We find that Huber's loss is the better. Our skewed
+# noise is always positive, so every fit lies above the curve, and nothing in {eq}`eq-lbc-hinge` removes that offset.
+# That loss centres each interval between the two tails, so the widest intervals pull the prediction towards the long
+# tail. Nor is the choice of settings to blame. Even if each method may pick the best of its four settings by comparing
+# its predictions with the noise-free curve, Huber's error under exponential noise is still {glue:text}`oracle` times
+# LbC's.
 #
 # ## Real data
 #
-# The slides say that LbC consistently generalises better on benchmark tables, without naming them or giving numbers. On each of
-# ours, every row is tested once, in {glue:text}`folds` folds. The rival is the same network under ℓ2, with intervals of constant
-# width that are set on the held-out rows. Nothing is tuned. We judge the mean over the tables, which asks less than "consistently" does.
+# The slides say that LbC consistently generalises better on benchmark tables, without naming them or giving numbers. On
+# each of ours, every row is tested once, in {glue:text}`folds` folds. The rival is the same network under ℓ2, with
+# intervals of constant width. A quarter of the rows outside the test fold are held out of training. They decide when to
+# stop, set the rival's width, and rescale our version's. Nothing is tuned. We judge the mean over the tables, which
+# asks less than "consistently" does.
 #
-# We measure three things. The root mean squared error (RMSE) judges the predictions. The *gap in coverage* is the distance
-# between the share of rows that an interval holds and the share promised, over all folds together, averaged over the six levels. The interval score
-# {eq}`eq-interval` charges both for width and for misses.
+# We measure three things. The root mean squared error (RMSE) judges the predictions. The *gap in coverage* is the
+# distance between the share of rows that an interval holds and the share promised, over all folds together, averaged
+# over the six levels. The interval score {eq}`eq-interval` charges both for width and for misses.
 
 # %% tags=["hide-input"]
 protocol = {"max_rows": max_rows, "folds": folds, "seed": seed} | training
@@ -189,17 +197,18 @@ chapter.quote(folds=folds, max_rows=f"{max_rows:,}" if max_rows else "all their"
 # :name: fig-lbc-real
 # :alt: For each data set, the two versions of LbC relative to the squared-error network in RMSE and interval score, and each method's gap in coverage.
 #
-# On no real table does LbC clearly beat the standard network, and of its two versions only ours covers as promised.
-# Lines are 95% intervals. Grey marks changes too small to matter, and on the right the gap of chance.
+# On no real table does LbC clearly beat the ℓ2 network, in RMSE or in interval score. Our version covers as promised,
+# and LbC does not. Lines are 95% intervals. In the first two panels grey marks changes too small to matter. In the
+# third it marks the *gap of chance*, which perfectly calibrated intervals would show by luck on so few rows.
 # ```
 #
 # ```{glue} real-claims
 # ```
 #
-# LbC's 90% intervals cover {glue:text}`covers` of new rows, and ours {glue:text}`our_covers`. Learned widths clearly beat
-# constant ones only for the stability of a power grid. For insurance charges, which are very skewed, both versions have a much
-# lower *absolute* error than ℓ2, because they aim
-# nearer the median.
+# LbC's 90% intervals cover {glue:text}`covers` of new rows, and ours {glue:text}`our_covers`. By the interval score,
+# our version's widths clearly beat constant ones only on `grid_stability`. LbC's beat them on no table, and are clearly
+# worse on most. For insurance charges, which are very skewed, both versions have a much lower *absolute* error than ℓ2,
+# because they aim nearer the median.
 #
 # ````{dropdown} The numbers, as means ± half their 95% intervals
 # ```{glue} real-table
@@ -209,9 +218,10 @@ chapter.quote(folds=folds, max_rows=f"{max_rows:,}" if max_rows else "all their"
 # (lbc-ablations)=
 # ### One level at a time, and two widths
 #
-# The slides train one random level in each epoch, because all six at once are "very challenging". They also mention separate
-# lower and upper widths, which their losses do not use. On two of our tables, `concrete` and `insurance`, both options seemed to
-# improve our version, so we test them on the other four. We also give the slides' version all levels at once.
+# The slides train one random level in each epoch, because all six at once are "very challenging". They also mention
+# separate lower and upper widths, but neither use them in their losses nor claim that they help. On two of our tables,
+# `concrete` and `insurance`, both options seemed to improve our version, so we test them on the other four. We also
+# give the slides' version all levels at once.
 
 # %% tags=["hide-input"]
 variants = study.real(chapter.run, variant_datasets, study.VARIANTS, **protocol)
@@ -230,14 +240,14 @@ chapter.decide("variant-claims", claims.VARIANTS)
 # ```{glue} variant-claims
 # ```
 #
-# So the gain does not carry over, and the defaults remain the recommended setting. Two widths, `symmetric=False`, may still be worth a
-# trial on a target that is known to be skewed.
+# So what we noticed on the first two tables does not recur on these four, and the defaults remain the recommended
+# setting. Two widths, `symmetric=False`, may still be worth a trial on a target that is known to be skewed.
 #
 # ### Small data
 #
-# The slides single out small data as where LbC shines. We cut each of three tables into {glue:text}`samples` samples that share no
-# rows. A network gets a few rows of one sample. It trains on four fifths of them, uses the rest to decide when to stop, and is
-# tested on further rows of that sample.
+# The slides single out small data as where LbC shines. We cut each of three tables into {glue:text}`samples` samples
+# that share no rows. A network gets a few rows of one sample. It trains on four fifths of them, uses the rest to decide
+# when to stop, and is tested on further rows of that sample.
 
 # %% tags=["hide-input"]
 small = study.small_data(chapter.run, small_datasets, small_sizes, samples, seed, **training)
@@ -250,7 +260,8 @@ chapter.quote(samples=samples)
 # :name: fig-lbc-curves
 # :alt: LbC's error relative to the squared-error network's, for two sizes of sample from each of three tables.
 #
-# On small samples of real tables, the two are equally accurate. Lines are 95% intervals, and lower is better for LbC.
+# Averaged over these small samples, LbC and the ℓ2 network are equally accurate. Lines are 95% intervals, and lower is
+# better for LbC. The verdict below divides the other way, ℓ2's error by LbC's.
 # ```
 #
 # ```{glue} small-claims
@@ -258,14 +269,16 @@ chapter.quote(samples=samples)
 #
 # ## Partial dependence, with intervals
 #
-# A *partial dependence* plot sets one feature to a value in every row, and averages the predictions. The slides average the
-# intervals' ends too, and read meaning into the bands for a power plant's output and for insurance charges. A band is then a
-# typical row's interval, not the uncertainty of the curve. `lbc.partial_dependence` computes it for any of our regressors.
+# A *partial dependence* plot sets one feature to a value in every row, and averages the predictions. The slides average
+# the intervals' ends too, and read meaning into the bands for a power plant's output and for insurance charges. A band
+# is then a typical row's interval, not the uncertainty of the curve. `lbc.partial_dependence` computes it for any of
+# our regressors.
 #
-# One fit can show almost any pattern, so we refit LbC to {glue:text}`samples` bootstrap samples of each table, and ask what the
-# typical fit shows. The slides read off that output falls with temperature, most steeply in the cold, and that charges rise ever
-# faster with age. They also show a feature whose curve is flat but whose band is wider at low values. Our copy does not name it,
-# and we take pressure.
+# One fit can show almost any pattern, so we refit LbC to {glue:text}`samples` bootstrap samples of each table, and ask
+# what the typical fit shows. The slides read off that output falls with temperature, most steeply in the cold, and that
+# charges rise ever faster with age. They also show a feature whose curve is flat but whose band is wider at low values.
+# Our copy of the slides does not name that feature. We take the air pressure, whose curve varies little beside
+# temperature's.
 
 # %% tags=["hide-input"]
 plots = dependence.plots(chapter.run, max_rows, samples, seed, **training)
@@ -284,9 +297,9 @@ chapter.finish(
 # :name: fig-dependence
 # :alt: Top, partial dependence with nested bands for temperature and pressure at a power plant, and for age in insurance charges. Bottom, the band's width in each refit.
 #
-# Top: one fit's partial dependence with its 50% and 90% bands, and every refit's curve as a thin line. Bottom: every refit's
-# band width. The curves mostly agree between refits, but the widths do not,
-# so refit before reading meaning into the shape of a band.
+# Top: one fit's partial dependence with its 50% and 90% bands, and every refit's curve as a thin line. Bottom: every
+# refit's band width. The curves agree between refits, except at high temperatures and pressures, where they fan out.
+# The widths disagree throughout, so refit before reading meaning into the shape of a band.
 # ```
 #
 # ```{glue} reading-claims
@@ -294,18 +307,18 @@ chapter.finish(
 #
 # ## Where we differ from the source
 #
-# - The authors published no code, and we have seen only the slides. The networks, the sigmoid, $\lambda$,
-#   $\tau$ and the weights $w_i \propto \delta_i$ are our choices, and so are the synthetic problems. A verdict here
-#   is about the method that the slides describe, filled in this way.
-# - $\lambda$, $\tau$ and the sigmoid's width are measured in units of the mean absolute residual. Otherwise whether
-#   a level can be reached at all depends on the units of $y$.
-# - Each level's width is the last one's plus a positive amount, so intervals are nested. Every network stops early, and LbC does
-#   so on its forecast's
-#   pinball loss. Tables are sampled down to {glue:text}`max_rows` rows.
+# - The authors published no code, and we have seen only the slides. The networks, the sigmoid, $\lambda$, $\tau$ and
+#   the weights $w_i \propto \delta_i$ are our choices, and so are the synthetic problems. A verdict here is about the
+#   method that the slides describe, filled in this way.
+# - $\lambda$, $\tau$ and the sigmoid's width are measured in units of the mean absolute residual. Otherwise whether a
+#   level can be reached at all depends on the units of $y$.
+# - Each level's width is the last one's plus a positive amount, so intervals are nested. Every network stops early, and
+#   LbC does so on its forecast's pinball loss. Larger tables are sampled down to {glue:text}`max_rows` rows, except
+#   that the small samples are cut from whole tables.
 #
 # ## Claims
 #
-# [The claims page](../claims.md) explains the verdicts.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
 #
 # ```{glue} claims
 # ```

@@ -2,12 +2,13 @@
 # # Quantile methods
 #
 # Section 2.2 of the proposal {cite:p}`chung2025proposal` claims that four methods give better-calibrated quantiles than
-# [SQR](calibration.ipynb), a network trained on the pinball loss. They are a recipe that works around any regressor, the
-# calibration loss, the interval score, and batches grouped by a feature.
+# [SQR](calibration.ipynb), a network trained on the pinball loss. They are a recipe that works around any regressor,
+# the calibration loss, the interval score, and batches grouped by a feature.
 #
-# Two of the four do: the calibration loss and the interval score beat SQR on real tables. The recipe, run as written, is worse than SQR, but it
-# becomes the most accurate method here in our version, whose residuals come from rows that the regressor has not seen. Grouped
-# batches do not help.
+# Two of the four do. With the published training settings, the calibration loss and the interval score are better
+# calibrated than SQR on real tables, though their lead disappears once all three are trained with our settings. The
+# recipe, run as written, is worse than SQR, but our version of it is the most accurate method here. Grouped batches do
+# not help.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -42,26 +43,26 @@ group_period = chapter.parameters["group_period"]
 # %% [markdown]
 # ## Quantiles around any regressor
 #
-# Model-agnostic quantile regression (MAQR) starts from a point prediction $\hat f$ and trusts that
-# nearby rows have similar residuals.
+# Model-agnostic quantile regression (MAQR) starts from a point prediction $\hat f$ and trusts that nearby rows have
+# similar residuals.
 #
 # ```{prf:algorithm} MAQR (Algorithms 1 and 2)
 # :label: alg-maqr
 #
 # 1. Take the residuals $\epsilon_i = y_i - \hat f(x_i)$.
-# 2. For each row $k$, gather the residuals of the $m$ rows within a radius $d_N$ of $x_k$, which shrinks as the number of rows
-#    $N$ grows.
-# 3. Give the $j$-th smallest of them the level $p = j/m$. It becomes the target of a new training example, with the inputs $(x_k,
-#    p)$.
+# 2. For each row $k$, gather the residuals of the $m$ rows within a radius $d_N$ of $x_k$, which shrinks as the number
+#    of rows $N$ grows.
+# 3. Give the $j$-th smallest of them the level $p = j/m$. It becomes the target of a new training example, with the
+#    inputs $(x_k, p)$.
 # 4. Fit any regressor $\hat g$ to those examples, and predict $\hat Q_p(x) = \hat f(x) + \hat g(x, p)$.
 # ```
 #
-# The weak point is the first step. A flexible $\hat f$ fits its own rows too well, so their residuals
-# are smaller than new ones. Our default takes them *out of fold*, each from a fit that did not see its row. It makes three
-# smaller changes. It divides each residual by the size that a second model predicts for it, so that rows of unlike noise can
-# serve as neighbours. It takes a fixed number of neighbours, so that none is left with too few. And it uses the level $j/(m+1)$,
-# which is the chance that a new residual falls below the $j$-th. It then needs no $\hat g$, and reads a new row's quantiles from
-# that row's own neighbours.
+# The weak point is the first step. A flexible $\hat f$ fits its own rows too well, so their residuals are smaller than
+# new ones. Our default takes them *out of fold*, each from a fit that did not see its row. It makes three smaller
+# changes. It divides each residual by the size that a second model predicts for it, so that rows of unlike noise can
+# serve as neighbours. It takes a fixed number of neighbours, so that none is left with too few. And it uses the level
+# $j/(m+1)$, which is the chance that a new residual falls below the $j$-th. It then needs no $\hat g$, and reads a new
+# row's quantiles from that row's own neighbours.
 
 # %%
 seen, new = four_noises(600, seed=0), four_noises(600, seed=1)
@@ -80,18 +81,19 @@ chapter.figure("maqr", figure)
 # :name: fig-maqr
 # :alt: Two fits of a wavy curve with 90% intervals. On the left many new points fall outside; on the right few do.
 #
-# On the toy problem, around the same ensemble of trees, in-sample residuals give 90% intervals that new rows often miss.
+# On the toy problem, around the same ensemble of trees, in-sample residuals give 90% intervals that new rows often
+# miss.
 # ```
 #
 # (quantile-theory)=
 # ## Three results, checked
 #
-# The calibration loss {eq}`eq-cali` is justified by **Proposition 2**: it is least when exactly a share $p$ of the rows lies below
-# the quantile, and elsewhere its gradient is never zero. MAQR is justified by **Theorem 1**, due to Stute: if the radius shrinks
-# slowly enough, the neighbours' distribution converges to the true conditional one.
+# The calibration loss {eq}`eq-cali` is justified by **Proposition 2**: it is least when exactly a share $p$ of the rows
+# lies below the quantile, and elsewhere its gradient is never zero. MAQR is justified by **Theorem 1**, due to Stute:
+# if the radius shrinks slowly enough, the neighbours' distribution converges to the true conditional one.
 #
-# The third method, *Interval*, trains on the *interval score*. For an interval from $l$ to $u$ that should miss a share $\alpha$
-# of rows, that charges for the width and for each miss, and should be least at the true quantiles:
+# The third method, *Interval*, trains on the *interval score*. For an interval from $l$ to $u$ that should miss a share
+# $\alpha$ of rows, that charges for the width and for each miss, and should be least at the true quantiles:
 #
 # $$ \begin{aligned} S_\alpha = (u - l) &+ \tfrac{2}{\alpha} (l - y)_+ \\ &+ \tfrac{2}{\alpha} (y - u)_+. \end{aligned} $$ (eq-interval)
 
@@ -107,37 +109,44 @@ chapter.decide("theory-claims", claims.THEORY)
 # :name: fig-quantile-results
 # :alt: Left, a loss with two sloping branches and one isolated zero between them. Right, a gap that keeps falling with more rows when the radius shrinks, and levels off when it is fixed.
 #
-# Both results hold on simulated data. Left: the loss is zero at one isolated point, and jumps on either side of it.
-# Right: a radius of $N^{-1/6}$ keeps improving, where a fixed one stalls at its bias.
+# Proposition 2 and Theorem 1 hold on simulated data; the interval score is checked below. Left: the loss is zero at one
+# isolated point, and jumps on either side of it. Right: a radius of $N^{-1/6}$ keeps improving, where a fixed one
+# stalls at its bias.
 # ```
 #
 # ```{glue} theory-claims
 # ```
 #
-# The loss jumps because it switches on in full as soon as the share below the quantile is off by one row. So its value does not
-# say how far away the minimum is. And the figure shows a constant quantile: among quantiles that depend on $x$, every one that
-# leaves the right share below it has zero loss, however useless. So the loss guides gradients well, but is a poor judge of when
-# to stop training.
+# The loss jumps because it switches on in full as soon as the share below the quantile is off by one row. So its value
+# does not say how far away the minimum is. And the figure shows a constant quantile: among quantiles that depend on
+# $x$, every one that leaves the right share below it has zero loss, however useless. So a low value need not mean
+# useful quantiles, and this loss is a poor judge of when to stop training.
+#
+# This check uses the formula as printed. The networks that we train follow the authors' code, which multiplies each
+# level's term by the gap $|\hat p - p|$. Their loss and its gradient therefore fade as the share nears $p$.
 #
 # (quantile-real-data)=
 # ## The methods on real data
 #
-# The proposal summarises a paper {cite:p}`chung2021beyond`. We take that paper's four smallest data sets, its proportions of
-# training, validation and test rows, and its networks, which run to their own stopping rule. Every row is tested once, in
-# {glue:text}`folds` folds, and a row is never tested by a model that trained on a copy of it.
+# The proposal summarises a paper {cite:p}`chung2021beyond`. We take that paper's four smallest data sets, its
+# proportions of training, validation and test rows, and its networks, which run to their own stopping rule. Every row
+# is tested once, in {glue:text}`folds` folds, and a row is never tested by a model that trained on a copy of it.
 #
-# The paper's *Cali* adds to the calibration loss $\mathcal{C}$ a penalty $\mathcal{P}$ on the width between the levels $p$ and
-# $1 - p$, for as long as that interval covers more than it should (Eq. 2.8):
+# The paper's *Cali* adds to the calibration loss $\mathcal{C}$ a penalty $\mathcal{P}$ on the width between the levels
+# $p$ and $1 - p$, for as long as that interval covers more than it should (Eq. 2.8):
 #
 # $$ \mathcal{L} = (1 - \lambda)\, \mathcal{C} + \lambda\, \mathcal{P}. $$ (eq-combined)
 #
-# As in the paper, each fold draws random groups of its validation rows, and chooses the $\lambda$ whose worst group has the least
-# calibration error. We can afford the values
-# {glue:text}`weights`.
+# As in the paper, each fold chooses $\lambda$ by *random groups* of its validation rows. It draws groups of several
+# sizes, takes the worst calibration error at each size, and keeps the $\lambda$ for which the mean of those errors is
+# least. We can afford the values {glue:text}`weights`. Nearly every fold chooses zero, so Cali's results are nearly
+# those of the calibration loss with no penalty.
 #
-# Beside each method stands this library's default for it, marked *ours*. Our networks predict all levels in one pass, in rising
-# order, so that no two quantiles cross. They learn at a higher rate, average their weights over recent steps, and stop when the
-# interval score of the validation rows no longer falls. *Gaussian* is a plain baseline: a network that predicts a mean and a
+# Beside each method stands this library's default for it, marked *ours*. Our networks predict all levels in one pass,
+# in rising order, so that no two quantiles cross. They learn at a higher rate, average their weights over recent steps,
+# and stop when the interval score of the validation rows no longer falls. Our Cali keeps the library's small default
+# penalty. Our MAQR wraps an ensemble of trees, where the published one wraps a network, so these tables cannot say
+# which of our changes to it matters most. *Gaussian* is a plain baseline: a network that predicts a mean and a
 # variance.
 
 # %% tags=["hide-input"]
@@ -168,15 +177,22 @@ chapter.quote(folds=folds, weights=", ".join(map(str, sharpness_weights)))
 # :name: fig-quantile-real
 # :alt: For nine methods, the calibration error beside chance, the coverage of 90% intervals, and the pinball loss relative to SQR's.
 #
-# On four real tables, Cali and Interval are better calibrated than SQR, but every published method covers far too little. Lines are 95% intervals. Grey marks the error of chance on the left, and changes too small to matter on the right.
+# On four real tables, Cali and Interval are better calibrated than SQR, but every published method covers far too
+# little. Lines are 95% intervals. Grey marks the error of chance on the left, and changes too small to matter on the
+# right.
 # ```
 #
 # ```{glue} real-claims
 # ```
 #
-# SQR's 90% intervals hold only {glue:text}`sqr_covers` of the new rows. Cali's hold {glue:text}`cali_covers`, and it pays for its calibration with {glue:text}`cali_loss` times SQR's
-# pinball loss. Interval reaches {glue:text}`interval_covers` at no such cost. The published MAQR holds {glue:text}`maqr_covers`, as in-sample residuals would lead one to expect.
-# Ours holds {glue:text}`our_covers`, a little too many, with {glue:text}`our_loss` times SQR's pinball loss. The plain Gaussian network is as well calibrated as any, but less accurate.
+# SQR's 90% intervals hold only {glue:text}`sqr_covers` of the new rows. Cali's hold {glue:text}`cali_covers`, and it
+# pays for its calibration with {glue:text}`cali_loss` times SQR's pinball loss. Interval reaches
+# {glue:text}`interval_covers` at no such cost. The published MAQR holds {glue:text}`maqr_covers`, as in-sample
+# residuals would lead one to expect. Ours holds {glue:text}`our_covers`, a little too many, with {glue:text}`our_loss`
+# times SQR's pinball loss. The plain Gaussian network is as well calibrated as any, but less accurate than SQR.
+#
+# How a network is trained matters as much as its loss. With our settings SQR is level with Interval, and its mean
+# calibration error is below Cali's.
 #
 # ````{dropdown} The numbers, as means ± half their 95% intervals
 # ```{glue} overall
@@ -188,23 +204,24 @@ chapter.quote(folds=folds, weights=", ".join(map(str, sharpness_weights)))
 #
 # ### Beside the paper's table
 #
-# The paper reports each method's calibration error and the width of its 95% interval, as a share of the target's range. Both are
-# multiplied by 100. We **quote them second-hand**, from a third party's transcription {cite:p}`fork2025report`. Each quoted
-# figure says whether it lies within, above or below our 95% interval.
-# Within it lie {glue:text}`errors_within` of the {glue:text}`cells` errors, and {glue:text}`widths_within` of the
-# {glue:text}`cells` widths. Theirs are
-# means of five splits, with noise of their own, so even a perfect replication would miss some.
+# The paper reports each method's calibration error and the width of its 95% interval, as a share of the target's range.
+# Both are multiplied by 100. We **quote them second-hand**, from a third party's transcription
+# {cite:p}`fork2025report`. Each quoted figure says whether it lies within, above or below our 95% interval. Within it
+# lie {glue:text}`errors_within` of the {glue:text}`cells` errors, and {glue:text}`widths_within` of the
+# {glue:text}`cells` widths. Theirs are means of five splits, with noise of their own, so even a perfect replication
+# would miss some.
 #
 # ```{glue} beside
 # ```
 #
-# The three networks land near the paper's errors, and SQR lies within our interval on every table. MAQR does not: the paper's error is below our interval
-# on all four. Its authors published no code for it, so that gap may lie in a detail of theirs that the algorithms do not state.
+# The three networks land near the paper's errors, and the paper's error for SQR lies within our interval on every
+# table. The paper's error for MAQR is below our interval on all four. The authors published no code for MAQR, so that
+# gap may lie in a detail of theirs that the algorithms do not state.
 #
 # ### Trading calibration for sharpness
 #
-# The proposal offers $\lambda$ as a dial between calibration and sharpness. `QuantileSearch` turns it for you, by the proposal's
-# criterion or by one of your own.
+# The proposal offers $\lambda$ as a dial between calibration and sharpness. `QuantileSearch` turns it for you, by the
+# proposal's criterion or by one of your own.
 
 # %% tags=["hide-input"]
 chapter.figure("frontier", figures.frontier(chapter.store("frontier", frontier)))
@@ -215,7 +232,8 @@ chapter.decide("weight-claims", claims.WEIGHTS)
 # :name: fig-frontier
 # :alt: For each table and value of lambda, the interval's relative width and the calibration error.
 #
-# A greater $\lambda$ narrows the intervals and raises the calibration error, on every table. Lines are 95% intervals. Grey marks changes too small to matter on the left, and the error of chance on the right.
+# A greater $\lambda$ narrows the intervals and raises the calibration error, on every table. Lines are 95% intervals.
+# Grey marks changes too small to matter on the left, and the error of chance on the right.
 # ```
 #
 # ```{glue} weight-claims
@@ -224,9 +242,9 @@ chapter.decide("weight-claims", claims.WEIGHTS)
 # (quantile-dimensions)=
 # ## MAQR in many dimensions
 #
-# The proposal expects MAQR to suffer in many dimensions, where neighbours are far apart. We simulate {glue:text}`dimension_rows` rows
-# in which one feature sets the mean and another the spread, and then add idle features, which affect neither. The table gives the
-# pinball loss on new rows, for the published MAQR and for SQR.
+# The proposal expects MAQR to suffer in many dimensions, where neighbours are far apart. We simulate
+# {glue:text}`dimension_rows` rows in which one feature sets the mean and another the spread, and then add idle
+# features, which affect neither. The table gives the pinball loss on new rows, for the published MAQR and for SQR.
 
 # %% tags=["hide-input"]
 cluttered = study.dimensions(chapter.run, dimension_rows, samples, seed, **training)
@@ -242,19 +260,21 @@ chapter.quote(",", dimension_rows=dimension_rows, group_rows=group_rows, period=
 # ```{glue} dimension-claims
 # ```
 #
-# Idle features harm both methods, and SQR more. MAQR's neighbours need only supply the spread, since its regressor supplies the
-# mean. Its
-# $\hat g$ is boosted trees here, which ignore idle features better than a network would.
+# Idle features harm both methods, and SQR more. MAQR's neighbours need only supply the spread, since its regressor
+# supplies the mean. To save time, its $\hat g$ is boosted trees here, in place of a network. Trees may ignore idle
+# features better, so that change may favour MAQR; we did not test it.
 #
 # (group-batching)=
 # ## Group batching
 #
-# A random batch resembles the whole table, so a calibration loss on it asks only for average calibration. *Group batching* sorts
-# the rows by one feature every few epochs, so that each batch is a slice of that feature. We train the published Cali on
-# {glue:text}`group_rows` rows of the toy problem, and group one epoch in {glue:text}`period`.
+# A random batch resembles the whole table, so a calibration loss on it asks only for average calibration. *Group
+# batching* sorts the rows by one feature every few epochs, so that each batch is a slice of that feature. We train the
+# published Cali on {glue:text}`group_rows` rows of the toy problem, and group one epoch in {glue:text}`period`.
 #
-# The paper judges this by random groups, which [cannot see $x$](fig-groups). Here the truth is known, so we also compute the exact
-# error in the worst tenth of the range, and at each $x$ alone.
+# The paper judges this by random groups. Those are drawn without regard to $x$, so [opposite errors in different
+# regions cancel](fig-groups) in them. Here the truth is known, so we add two exact measures. *Worst tenth* is the
+# calibration error in the worst of ten equal slices of $x$. *Individual* is the error at each $x$ alone, averaged over
+# $x$.
 
 # %% tags=["hide-input"]
 batching = study.batching(chapter.run, group_rows, group_samples, group_period, seed, **training)
@@ -275,42 +295,49 @@ chapter.finish(
 # ```{glue} batching-claims
 # ```
 #
-# Grouping does not help by any of these measures, and makes individual calibration worse. The random groups show a small part of
-# the true error, and cannot tell grouped batches from random ones. This is one problem and one period; the paper tunes the period
-# for each table.
+# Grouping does not help by any of these measures, and makes individual calibration worse. The random groups show a
+# small part of the true error, and cannot tell grouped batches from random ones. This is one problem and one period;
+# the paper tunes the period for each table.
 #
 # (auto-benchmark)=
 # ## One line that beats gradient boosting
 #
-# No single method wins everywhere, so `AutoQuantileRegressor` fits several and lets out-of-fold rows
-# weigh them: two networks, a quantile forest, and MAQR around a blend of those and boosting.
+# No single method wins everywhere, so `AutoQuantileRegressor` fits several and lets out-of-fold rows weigh them: two
+# networks, a quantile forest, and MAQR around a blend of those and boosting.
 #
 # ```python
 # forecast = AutoQuantileRegressor().fit(X, y).predict_forecast(X_new)
 # ```
 #
-# The tables below are stored results of a frozen stage, not of this notebook. They come from five data sets
-# that played no part in choosing its defaults. *Ratio* is its mean pinball loss over that of the best of seven
-# peers, picked afresh for each table with hindsight. *Chance* is the calibration error that luck alone would give, with so few
-# rows to train and to test on, and
-# *rejected* counts the splits on which `calibration_test` fails it at 5%. The
-# [benchmarks page](../benchmarks.md) has the method and the running times.
+# The tables below are stored results of a frozen stage, not of this notebook. They come from five data sets that played
+# no part in choosing its defaults. *Ratio* is its mean pinball loss over that of the best of seven peers, picked afresh
+# for each table with hindsight. *Error* is the calibration error. *Chance* is the error that luck alone would give,
+# with so few rows to train and to test on, and *rejected* counts the splits on which `calibration_test` fails it at 5%.
+# The [benchmarks page](../benchmarks.md) has the method and the running times.
+#
+# *Auto*, as the tables call it, has a lower pinball loss than every boosting method on all five, but misses both of the
+# targets that we set for it. RealMLP, a neural network with tuned defaults, is better on puma32h and level on fish.
+#
+# Three errors lie far below chance, because of ties: the targets of abalone and compactiv are whole numbers, and
+# california's is capped. A quantile that equals many observations is right at a whole range of levels, so the error is
+# a lenient test there. On whole numbers an interval also covers more than it promises, since its ends count as inside.
 #
 # ```{include} ../../results/benchmarks/quantile_accuracy.md
 # ```
 #
 # ## Where we differ from the source
 #
-# - The paper repeats five random splits of eight tables, and tries 21 values of $\lambda$. The `full` profile has the other four
-#   tables and every value. The paper's results on real data also use group batching, with a tuned period, and ours do not.
-# - The authors published no code for MAQR. We run the algorithms as written, with the networks of a third party's script,
-#   and the mean distance to the 40th neighbour as the radius. It fits on the training and validation rows
+# - The paper repeats five random splits of eight tables, and tries 21 values of $\lambda$. The `full` profile has the
+#   other four tables and every value. The paper's results on real data also use group batching, with a tuned period,
+#   and ours do not.
+# - The authors published no code for MAQR. We run the algorithms as written, with the networks of a third party's
+#   script, and the mean distance to the 40th neighbour as the radius. It fits on the training and validation rows
 #   together. In the study of dimensions its $\hat g$ is boosted trees, which are much faster.
 # - The paper also compares mPAIC, which the proposal does not describe; we leave it out.
 #
 # ## Claims
 #
-# [The claims page](../claims.md) explains the verdicts.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
 #
 # ```{glue} claims
 # ```

@@ -1,16 +1,16 @@
 # %% [markdown]
 # # Learning a scoring rule for the task
 #
-# Nearly every classifier is trained on the cross-entropy, or *log score*, whatever it will be used for. Section 3.2
-# of the thesis proposal {cite:p}`chung2025proposal` points out that this loss comes from one convex
-# function among many. It conjectures that the best function differs by task and can be learned, and
-# leaves the algorithm open. This chapter supplies one, and tests the conjecture.
+# Nearly every classifier is trained on the cross-entropy, or *log score*, whatever it will be used for. Section 3.2 of
+# the thesis proposal {cite:p}`chung2025proposal` points out that this loss comes from one convex function among many.
+# It conjectures that the best function differs by task and can be learned, and leaves the algorithm open. This chapter
+# supplies one, and tests the conjecture.
 #
-# The conjecture holds for a model too simple for its data. On real tasks a learned score cuts a
-# linear model's cost by {glue:text}`saving`, and each task wants a score of its own. But a score
-# written down from the costs does as well, with no learning. The gain mostly vanishes once the
-# model has a hidden layer, and a score learned from data alone, with no task in view, is worse than
-# the log score.
+# The conjecture holds for a model too simple for its data. On real tasks a learned score cuts a linear model's cost by
+# {glue:text}`saving`, and each task wants a score of its own. But a score written down from the costs does as well,
+# with no learning. The gain mostly vanishes once the model has a hidden layer. A score learned from data alone, with no
+# task in view, does not beat the log score on clean labels. On noisy labels it can, but plain recalibration does
+# better.
 
 # %% tags=["hide-cell"]
 from functools import partial
@@ -60,20 +60,22 @@ hessian_reach = chapter.parameters["hessian_reach"]
 # %% [markdown]
 # ## A score is a tangent
 #
-# A forecast $p$ gives a probability to each of $m$ classes, and earns the score $S(p, y)$ when class
-# $y$ occurs. The score is *proper* if, when classes follow $q$, no forecast expects more than $q$
-# itself. Savage's representation {cite:p}`gneiting2007strictly` builds all such scores. Take a
-# convex function $G$, the *utility*. Lay its tangent at the forecast, and read the tangent's height
-# at the corner $e_y$ of the class that occurred (Eq. 3.2–3.3):
+# A forecast $p$ gives a probability to each of $m$ classes, and earns the score $S(p, y)$ when class $y$ occurs. The
+# score is *proper* if, when classes follow $q$, no forecast expects more than $q$ itself. Savage's representation
+# {cite:p}`gneiting2007strictly` builds all such scores. Take a convex function $G$, the *utility*. Lay its tangent at
+# the forecast, and read the tangent's height at the corner $e_y$ of the class that occurred (Eq. 3.2–3.3):
 #
 # $$ S(p, y) = G(p) + \nabla G(p) \cdot (e_y - p). $$ (eq-scoring-savage)
 #
-# The expected score $S(p, q)$ is then the tangent's height at $q$ (Eq. 3.4–3.7). A tangent lies below
-# a convex function and touches it at its own point, so $S(p, q) \le G(q) = S(q, q)$ (Eq. 3.9–3.10).
+# The expected score $S(p, q)$ is then the tangent's height at $q$ (Eq. 3.4–3.7). A tangent lies below a convex function
+# and touches it at its own point, so $S(p, q) \le G(q) = S(q, q)$ (Eq. 3.9–3.10).
 #
-# A decision problem has a utility too. If action $a$ pays $U(y, a)$, the *Bayes action* $a_p$ is the
-# one that pays most on average under $p$. Then $U(y, a_p)$ is a proper score, and $G$ is what that
-# action expects (Eq. 3.12–3.16). This $G$ is made of flat pieces, so we round its creases to train on it.
+# *Shannon's* utility, $G(p) = \sum_i p_i \log p_i$, gives the log score, $S(p, y) = \log p_y$. *Brier's*,
+# $\lVert p \rVert^2$, gives the squared error with its sign reversed, plus a constant.
+#
+# A decision problem has a utility too. If action $a$ pays $U(y, a)$, the *Bayes action* $a_p$ is the one that pays most
+# on average under $p$. Then $U(y, a_p)$ is a proper score, and $G$ is what that action expects (Eq. 3.12–3.16). This
+# $G$ is made of flat pieces, so we round its creases to train on it.
 
 # %% tags=["hide-input"]
 chapter.figure("scoring-savage", figures.tangents())
@@ -83,15 +85,15 @@ chapter.figure("scoring-savage", figures.tangents())
 # :name: fig-scoring-savage
 # :alt: For three utilities, a convex curve with a tangent, its curvature, and a triangle coloured by score. Shannon's curvature is highest at the ends, Brier's is constant, and the decision's is a single bump.
 #
-# Scores differ in where they bend. Top: the tangent at the forecast $p$ meets the two sides at the
-# two scores, and the orange gap is what $p$ loses when the truth is $q$. Middle: the curvature; in the
-# decision a miss costs four false alarms. Bottom: the score of each forecast of three classes when
-# class 2 occurs; in the decision, naming that class rightly pays triple.
+# Scores differ in where they bend. Top: the tangent at the forecast $p$ meets the two sides at the two scores, and the
+# orange gap is what $p$ loses when the truth is $q$. Middle: the curvature; in the decision a miss costs four false
+# alarms. Bottom: the score of each forecast of three classes when class 2 occurs; in the decision, naming that class
+# rightly pays triple.
 # ```
 #
-# Differentiating {eq}`eq-scoring-savage` gives $\nabla_p S = \nabla^2 G(p)\,(e_y - p)$. So every proper
-# score pulls the forecast towards the outcome, and the curvature says only *how hard*. Shannon's
-# utility attends most to forecasts near 0 and 1. A decision attends only to those near its threshold.
+# Differentiating {eq}`eq-scoring-savage` gives $\nabla_p S = \nabla^2 G(p)\,(e_y - p)$. So every proper score pulls the
+# forecast towards the outcome, and the curvature says only *how hard*. Shannon's utility attends most to forecasts near
+# 0 and 1. A decision attends only to those near its threshold.
 #
 # (scoring-families)=
 # ### Families that stay convex
@@ -108,9 +110,9 @@ chapter.figure("scoring-savage", figures.tangents())
 # | `ConvexSum` | $\sum_i w_i G_i(p)$ | Eq. 3.20 |
 # | `ICNN` | a smooth input-convex network {cite:p}`amos2017input` | Eq. 3.21 |
 #
-# Each is convex whatever values its parameters take, and `ProperLoss(G)` turns it, or any convex
-# function of your own, into a replacement for `nn.CrossEntropyLoss`. When in doubt about a loss, ask
-# `find_counterexample` for a lie that pays. It finds one against class weights:
+# Each is convex whatever values its parameters take, and `ProperLoss(G)` turns it, or any convex function of your own,
+# into a replacement for `nn.CrossEntropyLoss`. When in doubt about a loss, ask `find_counterexample` for a lie that
+# pays. It finds one against class weights:
 
 # %%
 lie = find_counterexample(2, loss=nn.CrossEntropyLoss(weight=torch.tensor([1.0, 4.0])))
@@ -129,9 +131,9 @@ chapter.decide("family-claims", claims.FAMILIES)
 chapter.decide("matrix-claims", claims.MATRICES)
 
 # %% [markdown]
-# Here is the same search on three classes, with random parameters for each family. The proposal
-# prints Shannon's utility with a minus sign, which is a slip: that function is concave, and rewards
-# the worst forecast. The last three are popular losses that are not proper either.
+# Here is the same search on three classes, with random parameters for each family. The proposal prints Shannon's
+# utility with a minus sign, which is a slip: that function is concave, and rewards the worst forecast. The last three
+# are popular losses that are not proper either.
 #
 # ```{glue} scoring-lies
 # ```
@@ -141,31 +143,31 @@ chapter.decide("matrix-claims", claims.MATRICES)
 #
 # ## When is $p^\top A \log p$ convex?
 #
-# The proposal expects Eq. 3.17 to be convex "under suitable conditions". The natural guess, a
-# positive definite $A$, is wrong. The Hessian is
+# The proposal expects Eq. 3.17 to be convex "under suitable conditions". The natural guess, a positive definite $A$, is
+# wrong. The Hessian is
 #
 # $$ \begin{aligned} H_{ij} = {} & \frac{A_{ij}}{p_j} + \frac{A_{ji}}{p_i} \\ & - \mathbb{1}[i = j]\, \frac{(A^\top p)_j}{p_j^2}. \end{aligned} $$ (eq-scoring-hessian)
 #
 # ```{prf:proposition}
 # :label: prop-scoring-convex
 #
-# For $p^\top A \log p$ to be convex on the simplex, no entry of $A$ off the diagonal may be positive. If
-# also no row of $A$ has a negative sum, it is convex.
+# For $p^\top A \log p$ to be convex on the simplex, no entry of $A$ off the diagonal may be positive. If also no row of
+# $A$ has a negative sum, it is convex.
 # ```
 #
-# For the first part, let $A_{ij} > 0$ and move along the line from $e_i$ towards $e_j$, just inside the
-# simplex. As $p_j \to 0$ the term $-A_{ij}\, p_i / p_j^2$ outgrows the rest. For the second, write
-# $G = \sum_i r_i\, p_i \log p_i - \sum_{i \ne j} A_{ij}\, p_i \log (p_i / p_j)$, with $r_i$ the sum of row $i$.
-# Both $p_i \log p_i$ and $p_i \log(p_i / p_j)$ are convex. `MatrixEntropy` covers the symmetric matrices of this kind.
+# For the first part, let $A_{ij} > 0$, and take the second derivative along the line between $e_i$ and $e_j$, just
+# inside the simplex. Near $e_i$, where $p_j \to 0$, the negative term $-A_{ij}\, p_i / p_j^2$ outgrows the rest. For
+# the second, write $G = \sum_i r_i\, p_i \log p_i - \sum_{i \ne j} A_{ij}\, p_i \log (p_i / p_j)$, with $r_i$ the sum
+# of row $i$. Both $p_i \log p_i$ and $p_i \log(p_i / p_j)$ are convex. `MatrixEntropy` covers the symmetric matrices of
+# this kind.
 #
 # ```{glue:figure} scoring-convexity
 # :name: fig-scoring-convexity
 # :alt: Left, three curves, one of which hooks downwards at both ends. Right, a small square of matrices that give a convex function, within the far larger region of positive definite ones.
 #
-# A positive definite $A$ is not enough. Left: with two classes, a small positive entry off the diagonal
-# bends $G$ down at the ends. Right: the identity on three classes, with two entries changed. A test of
-# {eq}`eq-scoring-hessian` on a grid passes the green region, which is just the square that the proposition
-# guarantees.
+# A positive definite $A$ is not enough. Left: with two classes, a small positive entry off the diagonal bends $G$ down
+# at the ends. Right: the identity on three classes, with two entries changed. A test of {eq}`eq-scoring-hessian` on a
+# grid passes the green region, which is just the square that the proposition guarantees.
 # ```
 #
 # ```{glue} matrix-claims
@@ -174,15 +176,16 @@ chapter.decide("matrix-claims", claims.MATRICES)
 # (scoring-brier)=
 # ## Log against Brier
 #
-# The proposal takes heart from {cite:t}`hui2021square`, who found that a squared loss does about as
-# well as the cross-entropy. We compare the two proper versions on four tables. They ask whether a
-# predicted `protein` structure is close to the true one, whether a simulated power grid is stable, what grade a white wine got, and
-# which digit a picture from `mnist` shows, shrunk to 6 × 6 pixels.
+# The proposal takes heart from {cite:t}`hui2021square`, who found that a squared loss does about as well as the
+# cross-entropy. We compare the two proper versions on four tables. They ask whether a predicted `protein` structure is
+# close to the true one, whether a simulated power grid is stable, what grade a white wine got, and which digit a
+# picture from `mnist` shows, shrunk to 6 × 6 pixels.
 #
-# Every row is tested once, in {glue:text}`folds` folds, and duplicates stay on one side. From the other folds we take at most
-# {glue:text}`rows` rows for training, and as many for validation. The models are linear, or have {glue:text}`width` hidden units. Both
-# losses start from the same weights, and choose a weight decay on the validation rows. The calibration error concerns class 1 if there are
-# two classes, and otherwise the likeliest class. *Chance* is the error that a true forecast would show.
+# Every row is tested once, in {glue:text}`folds` folds, and duplicates stay on one side. From the other folds we take
+# at most {glue:text}`rows` rows for training, and as many for validation. The models are linear, or have
+# {glue:text}`width` hidden units. Both losses start from the same weights, and choose a weight decay on the validation
+# rows. The calibration error concerns class 1 if there are two classes, and otherwise the likeliest class. *Chance* is
+# the error that a true forecast would show.
 
 # %% tags=["hide-input"]
 settings = trials.Settings(decays, fit_steps, utility_steps, device)
@@ -201,31 +204,31 @@ chapter.quote(",", folds=folds, rows=rows, width=brier_width, samples=samples, d
 # ```{glue} brier-claims
 # ```
 #
-# The two losses make about as many mistakes. Brier's probabilities are a little worse, by log loss
-# and by calibration.
+# The two losses make about as many mistakes. Brier's probabilities are a little worse, by log loss and by calibration.
 #
 # ## Learning $G$
 #
-# All strictly proper scores share one optimum, the truth. The choice among them can matter only when
-# the model cannot reach it, for want of capacity, data or training. The curvature then decides *where*
-# the model is allowed to be wrong.
+# All strictly proper scores share one optimum, the truth. The choice among them can matter only when the model cannot
+# reach it, for want of capacity, data or training. The curvature then decides *where* the model is allowed to be wrong.
 #
-# Minimising the training loss over $G$ would teach nothing: $G$ would just go flat. What we want is
-# the $G$ whose *trained model* does best on other rows. With $\phi$ the parameters of $G$, $L$ the
-# training loss and $V$ the value of the model on validation rows, that is a problem on two levels:
+# Minimising the training loss over $G$ would teach nothing: $G$ would just go flat. What we want is the $G$ whose
+# *trained model* does best on other rows. Let $\theta$ be the model's weights, $\phi$ the parameters of $G$, and $L$
+# the training loss with weight decay. Let the *value* $V$ say how well the model does on validation rows. Then we have
+# a problem on two levels:
 #
 # $$ \begin{gathered} \max_\phi V(\theta_\phi), \\ \theta_\phi = \arg\min_\theta L(\theta, \phi). \end{gathered} $$ (eq-scoring-bilevel)
 #
-# The proposal names two sources to learn from, and they are two choices of $V$: the downstream
-# utility, or, from data alone, the held-out likelihood. Since $\nabla_\theta L$ stays zero as $\phi$
-# moves, the gradient needs no record of the training run.
+# The proposal names two sources to learn from, and they are two choices of $V$: the mean score under the task's own
+# smoothed utility or, from data alone, the log likelihood. Since $\nabla_\theta L$ stays zero as $\phi$ moves, the
+# gradient needs no record of the training run.
 #
 # ```{prf:algorithm} Learning a utility
 # :label: alg-scoring-learn
 #
 # Fit $\theta$ to the cross-entropy. Then repeat:
 #
-# 1. Rescale $G_\phi$ to Shannon's size, so that it cannot win by undoing the weight decay.
+# 1. Rescale $G_\phi$ so that its mean at the training labels, less its value at their mean, equals Shannon's. Otherwise
+#    $G$ could win just by growing, which weakens the weight decay.
 # 2. Refit $\theta$ to the loss of $G_\phi$, with a few steps of L-BFGS.
 # 3. Solve $\nabla_\theta^2 L \; v = \nabla_\theta V$ by conjugate gradients.
 # 4. Move $\phi$ along $\nabla_\phi V = -\nabla_\phi (v \cdot \nabla_\theta L)$, by Adam.
@@ -233,12 +236,12 @@ chapter.quote(",", folds=folds, rows=rows, width=brier_width, samples=samples, d
 # Return the $G$ with the highest $V$.
 # ```
 #
-# By default $G$ is the sum of a `WeightedEntropy`, an `ICNN` and, given a payoff, its smoothed
-# `DecisionUtility`. On a large set, pass `batch_size`, and each of these steps reads one random batch in place of all the rows.
+# By default $G$ is the sum of a `WeightedEntropy`, an `ICNN` and, given a payoff, its smoothed `DecisionUtility`. On a
+# large set, pass `batch_size`, and each of these steps reads one random batch in place of all the rows.
 #
-# Here it is on a problem built to need it. Points are uniform on the unit square,
-# and class 1 has probability $x_2 / (x_1 + x_2)$, whose contours are a *fan* of straight lines. A linear
-# model has parallel contours. It can get any one of them right, but not all. *Regret* is the expected cost above that of acting on the truth.
+# Here it is on a problem built to need it. Points are uniform on the unit square, and class 1 has probability
+# $x_2 / (x_1 + x_2)$, whose contours are a *fan* of straight lines. A linear model has parallel contours. It can get
+# any one of them right, but not all. *Regret* is the expected cost above that of acting on the truth.
 
 # %%
 fan = square("fan", [0.2], rows, grid_side, seed=0)
@@ -267,27 +270,30 @@ chapter.figure("fan", figure)
 # :name: fig-scoring-fan
 # :alt: Two squares with dotted true contours at 0.2 and 0.8. The log model's contours cross both. The learned model's runs close to the one at 0.2, and is far from the one at 0.8.
 #
-# The learned loss spends a linear model where the decision is made. Its contour at 0.2 turns towards the true one (dotted), and it gives
-# up the contour at 0.8, which this decision never reads.
+# The learned loss spends a linear model where the decision is made. Its contour at 0.2 turns towards the true one
+# (dotted), and it gives up the contour at 0.8, which this decision never reads.
 # ```
 #
-# A fair rival also knows the costs, and has the same rows. Each method below ends in probabilities, on which we take the Bayes
-# action. It chooses its settings by $V$ on the validation rows. It is then refitted on the training and validation rows together,
-# and keeps any threshold or recalibration that it chose.
+# A fair rival also knows the costs, and has the same rows. Each method below ends in probabilities, on which we take
+# the Bayes action. It chooses its settings on the validation rows, mostly by $V$. Thresholds minimise the plain cost
+# there, recalibration maximises the likelihood, and Learned G keeps the weight decay that gave the log score its best
+# likelihood. Every method is then refitted on the training and validation rows together, and keeps any threshold or
+# recalibration that it chose.
 #
 # | Method | What it does |
 # |---|---|
 # | Log | The cross-entropy, at the best of {glue:text}`decays` weight decays |
 # | Tuned threshold | Shifts each action's threshold to its validation optimum |
 # | Recalibrated | Fits a temperature and class offsets on the validation rows |
-# | Cost-weighted | Weights each class by what is at stake, and divides the weights out of the odds |
-# | Focal | The focal loss, recalibrated |
+# | Cost-weighted | Weights each class by a power of what a random action loses on it, and corrects the probabilities so that the costs count only once |
+# | Focal | Multiplies the cross-entropy by $(1 - p_y)^\gamma$, so that easy rows count less, and then recalibrates |
 # | Written G | The task's own smoothed utility plus a share of Shannon's, with no learning |
 # | Learned G | {prf:ref}`alg-scoring-learn` |
-# | Other G | The same, but learned for another task on the same data |
+# | Other G | Takes this task's Bayes action on the model of Learned G for another task, averaged over the other tasks |
 #
-# We draw {glue:text}`samples` samples of the fan, with tasks whose thresholds are 0.2, 0.5 and 0.8, and average their regrets. As a control we draw as many from
-# a *logistic* truth, for which the linear model is right.
+# We draw {glue:text}`samples` samples of the fan, with tasks whose thresholds are 0.2, 0.5 and 0.8, and average their
+# regrets. As a control we draw as many from a *logistic* truth, for which the linear model is right. The control has
+# only the task with threshold 0.2, and so no Other G.
 
 # %% tags=["hide-input"]
 squares, learned = studies.squares(samples, grid_side)
@@ -303,26 +309,27 @@ chapter.quote(".3f", fan_log_error=errors["Log"], fan_learned_error=errors["Lear
 # :name: fig-scoring-regrets
 # :alt: Left, each method's regret relative to the log score's, on the fan and on a logistic truth. Right, the learned curvature for three thresholds.
 #
-# Learning the score removes most of the regret on the fan, and adds some where the linear model is
-# right. Left: each method against the log score. Lines are 95% intervals, and grey marks changes
-# too small to matter. Right: the mean curvature learned
-# for each threshold of the fan.
+# Learning the score removes most of the regret on the fan, and adds some where the linear model is right. Left: each
+# method against the log score. Lines are 95% intervals, and grey marks changes too small to matter. Right: the mean
+# curvature of Learned G, divided by Shannon's, for each threshold of the fan.
 # ```
 #
 # ```{glue} fan-claims
 # ```
 #
-# The learned curvature peaks at the thresholds 0.2 and 0.8. For 0.5, which the log score already
-# serves well, it stays near Shannon's. Moving a threshold or recalibrating cannot do the same,
-# since neither can turn a contour. The lead over the written score is barely clear of zero.
+# The learned curvature peaks at the thresholds 0.2 and 0.8. That is no discovery, since the search starts from a sum
+# that includes the task's own utility. For 0.5, which the log score already serves well, the curvature ends near
+# Shannon's. Moving a threshold or recalibrating cannot match the learned score, since neither can turn a contour. The
+# lead over the written score is barely clear of zero.
 #
 # There is a price. The calibration error on the fan rises from {glue:text}`fan_log_error` to
-# {glue:text}`fan_learned_error`. And on the logistic truth, where there is nothing to trade, the
-# learned score has {glue:text}`needless` times the log score's regret.
+# {glue:text}`fan_learned_error`. And on the logistic truth, where there is nothing to trade, the learned score has
+# {glue:text}`needless` times the log score's regret.
 #
 # ## Real tasks
 #
-# We return to the four tables, with linear models, and give each several tasks. The costs are ours, chosen to be plausible.
+# We return to the four tables, with linear models, and give each several tasks. The costs are ours, chosen to be
+# plausible.
 #
 # | Data | Task | Actions and costs |
 # |---|---|---|
@@ -350,24 +357,24 @@ chapter.table("price", overview(real, {"log_loss": "Log loss"} | calibration))
 # :name: fig-scoring-real
 # :alt: For four tables and for all together, the test cost of seven methods relative to the log score's, with intervals.
 #
-# A learned score and a written one save a few percent, most of all on the digits. A score learned
-# for another task does harm. Each table's tasks are averaged. Lines are 95% intervals, and grey
-# marks changes too small to matter.
+# A learned score and a written one save a few percent, most of all on the digits. A score learned for another task does
+# harm. Each table's tasks are averaged. Lines are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
 # ```{glue} real-claims
 # ```
 #
-# The gain is clear of zero, but only about as large as the margin, and the largest part of it comes
-# from one task, flagging the eights. The choice of score matters more than the way it is found: the
-# wrong task's score costs more than the right one saves, while learning adds nothing to writing it
-# down. The usual remedies for unequal costs stay close to the log score.
+# The gain is clear of zero, but only about as large as the *margin*, the smallest change that would matter. (A claim is
+# supported if its interval lies above zero and reaches the margin, even where its estimate falls short.) The largest
+# part of the gain comes from one task, flagging the eights. The choice of score matters more than the way it is found:
+# the wrong task's score costs more than the right one saves, while learning adds nothing to writing it down. The usual
+# remedies for unequal costs stay close to the log score.
 #
 # ```{glue} practice-claims
 # ```
 #
-# As on the fan, better decisions come with worse probabilities. Use a tailored score's forecasts
-# for its own decision, and for nothing else.
+# As on the fan, better decisions come with worse probabilities. Use a tailored score's forecasts for its own decision,
+# and for nothing else.
 #
 # ```{glue} price
 # ```
@@ -379,9 +386,9 @@ chapter.table("price", overview(real, {"log_loss": "Log loss"} | calibration))
 #
 # ## Where learning pays
 #
-# We now vary three things that should matter: the model's capacity, the amount of data, and how unequal the costs are. The tasks are to
-# flag the close proteins, the stable grids, and the digits from 5 up. A false alarm costs 1. There are as many validation rows as training rows,
-# and both scores end by training on all of them.
+# We now vary three things that should matter: the model's capacity, the amount of data, and how unequal the costs are.
+# The tasks are to flag the close proteins, the stable grids, and the digits from 5 up. A false alarm costs 1. There are
+# as many validation rows as training rows, and both scores end by training on all of them.
 
 # %% tags=["hide-input"]
 chart = chapter.store("map", studies.chart(map_datasets, map_folds, map_grid))
@@ -393,27 +400,26 @@ chapter.decide("map-claims", claims.MAP)
 # :name: fig-scoring-map
 # :alt: Three heat maps, one for each cost of a miss, of the share of the cost saved, by hidden units and training rows.
 #
-# Learning pays for a linear model with unequal costs, and more so with more rows. Elsewhere it
-# gains little or loses. Each cell is the share of the log score's cost that the learned score
-# saves, over three tables. Blue is a
-# saving and red a loss. No hidden units means a linear model.
+# Learning pays for a linear model with unequal costs, and more so with more rows. Elsewhere it gains little or loses.
+# Each cell is the share of the log score's cost that the learned score saves, over three tables. Blue is a saving and
+# red a loss. No hidden units means a linear model.
 # ```
 #
 # ```{glue} map-claims
 # ```
 #
-# Capacity is the clearest of the three. The other two trends are clear of zero, but their estimates
-# lie below the margin, so they may yet be too small to matter. Nor does the gain keep growing with
-# the asymmetry: it is greatest at the middle cost. A single cell is noisy, so read the rows and
-# panels.
+# Capacity is the clearest of the three. The other two trends are clear of zero, but their estimates lie below the
+# margin, so they may yet be too small to matter. Nor does the gain keep growing with the asymmetry: it is greatest at
+# the middle cost. A single cell is noisy, so read the rows and panels.
 #
 # (scoring-likelihood)=
 # ## From data alone
 #
-# With no task in view, $V$ is the log likelihood of the validation rows. We learn the default family, and also the exponent of `Tsallis`. The
-# digits are cut into {glue:text}`blocks` blocks that share no row, and each is used in three ways: as it is; with only {glue:text}`few_rows` rows
-# each for training and validation; and with {glue:text}`noise` of the training labels redrawn at random, beside {glue:text}`few_rows`
-# clean validation rows. Test labels are always clean.
+# With no task in view, $V$ is the log likelihood of the validation rows. We learn the default family, and also the
+# exponent of `Tsallis`. The digits are cut into {glue:text}`blocks` blocks that share no row, and each is used in three
+# ways: as it is; with only {glue:text}`few_rows` rows each for training and validation; and with {glue:text}`noise` of
+# the training labels redrawn at random, beside {glue:text}`few_rows` clean validation rows. Test labels are always
+# clean.
 
 # %% tags=["hide-input"]
 (digits,) = likelihood_datasets
@@ -435,26 +441,28 @@ chapter.finish(
 # ```{glue} alone-claims
 # ```
 #
-# With clean labels this is to be expected: the aim is the log score, and training on it directly is
-# hard to beat. With noisy ones a learned exponent does improve on the plain log score, and the
-# larger family is erratic. Neither matches simply recalibrating on the same clean rows.
+# With clean labels this is to be expected: the aim is the log score, and training on it directly is hard to beat. With
+# noisy ones a learned exponent does improve on the plain log score, and the larger family is erratic. In log loss and
+# in calibration, neither matches simply recalibrating on the same clean rows, though the learned exponent makes about
+# as few mistakes.
 #
 # ## Where we differ from the source
 #
-# - The proposal gives no algorithm, data or costs. {prf:ref}`alg-scoring-learn` and the tasks are
-#   ours, and a verdict on them does not rule out a better way of learning $G$.
+# - The proposal gives no algorithm, data or costs. {prf:ref}`alg-scoring-learn` and the tasks are ours, and a verdict
+#   on them does not rule out a better way of learning $G$.
 # - We drop the minus sign from its Shannon utility, and restrict the $A$ of Eq. 3.17 as in
 #   {prf:ref}`prop-scoring-convex`.
-# - The maximum in Eq. 3.16 gives a score with no gradient. For training and for $V$ we smooth it, at
-#   a temperature of a tenth of the stake. Test costs use the plain Bayes action.
-# - Our squared loss is the Brier score of a softmax, on small models. It is not a rerun of Hui and
-#   Belkin's experiments.
-# - The fan favours a tailored loss by design. The real models are small, and nothing here speaks for deep networks. The `full` profile has wider models, more rows
-#   and more steps.
+# - The maximum in Eq. 3.16 gives a score with no gradient. For training and for $V$ we smooth it, at a temperature of a
+#   tenth of the gap between a class's best and worst payoffs, averaged over the classes. Test costs use the plain Bayes
+#   action.
+# - Our squared loss is the Brier score of a softmax, on small models. It is not a rerun of Hui and Belkin's
+#   experiments.
+# - The fan favours a tailored loss by design. The real models are small, and nothing here speaks for deep networks. The
+#   `full` profile has wider models, more rows and more steps.
 #
 # ## Claims
 #
-# [The claims page](../claims.md) explains the verdicts.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
 #
 # ```{glue} claims
 # ```

@@ -104,8 +104,9 @@ def real(rows: pd.DataFrame) -> Figure:
             name: {m: level(part, metric, m) for m in methods} for name, part in tables.items()
         }
         dots(ax, found, COLOURS, label)
-    chance = [level(part, "calibration_expected", "SQR").mean for part in tables.values()]
-    left.barh(range(len(tables)), chance, 1, color="0.92", zorder=0)
+    for method, grey in {"SQR, recalibrated": "0.94", "SQR": "0.86"}.items():
+        chance = [level(part, "calibration_expected", method).mean for part in tables.values()]
+        left.barh(range(len(tables)), chance, 1, color=grey, zorder=0)
     right.axvline(0.9, color="black", linestyle=":", linewidth=1)
     figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure

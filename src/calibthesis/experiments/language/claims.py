@@ -63,7 +63,7 @@ SCRATCH = [
         source="Ours, for Thesis §3.2.2.1",
         statement="A learned utility fares better against the log score in a larger, longer run.",
         setting="Among three tiny transformers",
-        first=Of("the gain in nats for the largest", "largest", "gain"),
+        first=Of("the learned score's lead in nats for the largest", "largest", "gain"),
         second=Of("that for the smallest", "smallest", "gain"),
     ),
 ]

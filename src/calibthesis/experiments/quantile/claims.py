@@ -73,9 +73,9 @@ THEORY = [
         figure="fig-quantile-results",
         setting="On simulated data",
         first=Of(
-            "the gap from the true distribution at the second largest size", "shrinking", "gap_next"
+            "the gap from the true distribution with the second most rows", "shrinking", "gap_next"
         ),
-        second=Of("that at the largest", "shrinking", "gap_largest"),
+        second=Of("that with the most", "shrinking", "gap_largest"),
         margin=0.01,
         replicate="sample",
     ),
@@ -114,7 +114,7 @@ REAL = [
     _real(
         id="maqr-beats-sqr-ours",
         source="Thesis §2.2.1.1",
-        statement="With residuals taken out of fold, MAQR is better calibrated than SQR.",
+        statement="Our version of MAQR is better calibrated than the published SQR.",
         recipe="ours",
         first=_SQR,
         second=Of("our MAQR's", "MAQR, ours", "calibration_error"),

@@ -74,17 +74,10 @@ def regrets(rows: pd.DataFrame, learned: Sequence[Mapping[str, Utility]]) -> Fig
     dots(left, _against_log(rows), COLOURS, "Regret ÷ the log score's")
     margin(left, 1, 0.2)
     left.set_xscale("log")
-    for task, colour in zip(learned[0], (RED, ORANGE, WINE), strict=True):
+    for task, dashes in zip(learned[0], ("-", "-.", "--"), strict=True):
         mean = ConvexSum(*(own[task] for own in learned), weights=[1 / len(learned)] * len(learned))
-        plot_curvature(mean, relative=True, ax=right, color=colour)
-        right.text(
-            float(task),
-            1.01,
-            task,
-            color=colour,
-            ha="center",
-            transform=right.get_xaxis_transform(),
-        )
+        plot_curvature(mean, relative=True, ax=right, color=RED, linestyle=dashes, label=task)
+    right.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1)
     right.axhline(1, color=GREY, linestyle=":")
     figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure

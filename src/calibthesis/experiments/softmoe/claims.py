@@ -140,7 +140,7 @@ PROMISES = [
     _count(
         id="softmoe-training-informs",
         source="Thesis §3.1, the purpose of calibration",
-        statement="Training for pruning lets a model keep fewer experts than temperatures do.",
+        statement="Training for pruning lowers the experts' constant k more than temperatures do.",
         recipe="ours",
         first=Of(
             "the certified number of experts after temperatures",
@@ -152,7 +152,7 @@ PROMISES = [
     _count(
         id="softmoe-training-informs-tokens",
         source="Thesis §3.1, the purpose of calibration",
-        statement="Training for pruning lets a transformer keep fewer tokens.",
+        statement="Training for pruning lowers the constant k for a transformer's tokens.",
         recipe="ours",
         first=Of(
             "the certified number of tokens after plain training",
