@@ -368,7 +368,9 @@ chapter.table("price", overview(real, {"log_loss": "Log loss"} | calibration))
 # supported if its interval lies above zero and reaches the margin, even where its estimate falls short.) The largest
 # part of the gain comes from one task, flagging the eights. The choice of score matters more than the way it is found:
 # the wrong task's score costs more than the right one saves, while learning adds nothing to writing it down. The usual
-# remedies for unequal costs stay close to the log score.
+# remedies for unequal costs stay close to the log score. Class weights do best among them, and trail the learned score
+# by a little less than would matter. That verdict is a close call: on another processor, whose rounding differs, the
+# same code and seeds gave *supported*.
 #
 # ```{glue} practice-claims
 # ```
@@ -408,9 +410,10 @@ chapter.decide("map-claims", claims.MAP)
 # ```{glue} map-claims
 # ```
 #
-# Capacity is the clearest of the three. The other two trends are clear of zero, but their estimates lie below the
-# margin, so they may yet be too small to matter. Nor does the gain keep growing with the asymmetry: it is greatest at
-# the middle cost. A single cell is noisy, so read the rows and panels.
+# Only the effect of capacity is clear. The other two trends are small and undecided. On another processor the same code
+# and seeds gave *supported* for both, with intervals barely above zero, so neither should be relied on. Nor does the
+# gain keep growing as the costs become more unequal: it is greatest at the middle cost. A single cell is noisy, so read
+# the rows and panels.
 #
 # (scoring-likelihood)=
 # ## From data alone
