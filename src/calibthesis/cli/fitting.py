@@ -10,7 +10,7 @@ from calibthesis._checks import Array
 from calibthesis.forecasts import QuantileForecast
 from calibthesis.quantile import AutoQuantileRegressor, backtest
 
-_FOLDS = 5
+_SMALL = 2_000  # with fewer rows, ten folds give better quantiles than five, and are still quick
 
 
 class Outcome(NamedTuple):
@@ -23,8 +23,9 @@ class Outcome(NamedTuple):
 def fit(
     X: pd.DataFrame, y: Array, times: Array | None, groups: Array | None, options: Namespace
 ) -> Outcome:
+    folds = 10 if times is None and len(y) < _SMALL else 5
     model = AutoQuantileRegressor(
-        cv=_FOLDS if groups is None else min(_FOLDS, len(np.unique(groups))),
+        cv=folds if groups is None else min(folds, len(np.unique(groups))),
         max_epochs=options.epochs,
         device=options.device,
         random_state=options.seed,
