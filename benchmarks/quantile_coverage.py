@@ -9,9 +9,10 @@ from _harness import publish
 from _ours import auto
 from _peers import Task
 from _tables import LEVELS, table
-from sklearn.model_selection import KFold
 
 from calibthesis import QuantileForecast, metrics
+from calibthesis._training.folds import make_folds
+from calibthesis.experiments.shared.splits import duplicate_groups
 from calibthesis.pipeline.trials import run_trials
 
 TABLES, FOLDS, SHUFFLES = ["yacht", "energy", "concrete", "airfoil"], [5, 10], 2
@@ -21,7 +22,7 @@ def judged(name, cv, seed):
     """Every row is forecast once, by a model that was fitted on four fifths of the table."""
     X, y = table(name, 2000)
     quantiles = np.empty((len(y), len(LEVELS)))
-    for train, test in KFold(5, shuffle=True, random_state=seed).split(X):
+    for train, test in make_folds(5, y, duplicate_groups(X), seed):
         quantiles[test] = auto(Task(X, y, train, train[:0], test, LEVELS, seed, 1), cv=cv)["Auto"]
     forecast = QuantileForecast(quantiles, LEVELS)
     return len(y), metrics.coverage(y, forecast), metrics.check_score(y, forecast)
