@@ -10,7 +10,7 @@ from calibthesis._checks import Array
 from calibthesis.forecasts import QuantileForecast
 from calibthesis.quantile import AutoQuantileRegressor, backtest
 
-_SMALL = 2_000  # with fewer rows, ten folds give better quantiles than five, and are still quick
+_SMALL = 2_000  # with fewer rows, ten folds usually beat five, and are still quick
 
 
 class Outcome(NamedTuple):
