@@ -65,7 +65,13 @@ def test_an_interrupted_fit_writes_nothing(rows, monkeypatch):
 
 @pytest.mark.parametrize(
     ("count", "options", "folds"),
-    [(20, [], 10), (1999, [], 10), (2000, [], 5), (100, ["--group", "shop"], 7)],
+    [
+        (20, [], 10),
+        (1999, [], 10),
+        (2000, [], 5),
+        (100, ["--group", "shop"], 7),
+        (100, ["--time", "day"], 5),
+    ],
 )
 def test_small_tables_get_more_folds(rows, monkeypatch, count, options, folds):
     seen = []
