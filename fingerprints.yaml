@@ -5,5 +5,5 @@ hdr: 7246124dbb72c662
 language: decc51393f310906
 lbc: 9d36226bb40cc951
 quantile: a13145a389970f5f
-scoring: 8220bf17825d8783
+scoring: 7b9d4b04f790c354
 softmoe: a1a5024f03cdbf61

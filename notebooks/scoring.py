@@ -368,9 +368,9 @@ chapter.table("price", overview(real, {"log_loss": "Log loss"} | calibration))
 # supported if its interval lies above zero and reaches the margin, even where its estimate falls short.) The largest
 # part of the gain comes from one task, flagging the eights. The choice of score matters more than the way it is found:
 # the wrong task's score costs more than the right one saves, while learning adds nothing to writing it down. The usual
-# remedies for unequal costs stay close to the log score. Class weights do best among them, and trail the learned score
-# by a little less than would matter. That verdict is a close call: on another processor, whose rounding differs, the
-# same code and seeds gave *supported*.
+# remedies for unequal costs stay close to the log score. Class weights (Cost-weighted) do best among them, and trail
+# the learned score by less than would matter. That verdict is a close call: its interval nearly reaches the margin, and
+# on another processor, whose rounding differs, the same code and seeds gave *supported*.
 #
 # ```{glue} practice-claims
 # ```
@@ -402,7 +402,7 @@ chapter.decide("map-claims", claims.MAP)
 # :name: fig-scoring-map
 # :alt: Three heat maps, one for each cost of a miss, of the share of the cost saved, by hidden units and training rows.
 #
-# Learning pays for a linear model with unequal costs, and more so with more rows. Elsewhere it gains little or loses.
+# Learning pays for a linear model with unequal costs. Elsewhere it gains little or loses.
 # Each cell is the share of the log score's cost that the learned score saves, over three tables. Blue is a saving and
 # red a loss. No hidden units means a linear model.
 # ```
@@ -413,7 +413,8 @@ chapter.decide("map-claims", claims.MAP)
 # Only the effect of capacity is clear. The other two trends are small and undecided. On another processor the same code
 # and seeds gave *supported* for both, with intervals barely above zero, so neither should be relied on. Nor does the
 # gain keep growing as the costs become more unequal: it is greatest at the middle cost. A single cell is noisy, so read
-# the rows and panels.
+# the rows and panels. Along the top row the gain does grow with the data, but the claim is about all three sizes of
+# model, and we did not test that row alone.
 #
 # (scoring-likelihood)=
 # ## From data alone
