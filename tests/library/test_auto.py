@@ -17,6 +17,7 @@ from calibthesis.quantile import (
     _auto,
 )
 from calibthesis.quantile._blend import Blend
+from calibthesis.quantile._screening import useful_columns
 
 
 def quick(**settings):
@@ -151,6 +152,37 @@ def test_gates_help_a_network_to_ignore_idle_features(rng):
         for gating in (0, 6)
     )
     assert 1 - gated < (1 - plain) / 2
+
+
+EFFECTS = {  # the target's mean and spread, and how many of the first columns it depends on
+    "product": (lambda X: (X[:, 0] * X[:, 1], 0.1), 2),
+    "behind a strong one": (lambda X: (30 * X[:, 0] + np.cos(2 * X[:, 1]), 0.1), 2),
+    "on the spread alone": (lambda X: (20 * X[:, 0], np.exp(X[:, 1] / 2)), 2),
+    "all weak": (lambda X: (3 * X[:, 0] + X.sum(axis=1) / 10, 1), 20),
+}
+
+
+@pytest.mark.parametrize("effect", EFFECTS)
+def test_screening_keeps_the_columns_that_matter_and_few_others(rng, effect):
+    X, (truth, needed) = rng.normal(size=(1000, 20)), EFFECTS[effect]
+    kept = useful_columns(X, rng.normal(*truth(X)), 0)
+    assert kept[:needed].all()
+    assert kept[needed:].sum() <= 5
+
+
+def test_screening_keeps_a_rare_label_and_drops_a_constant(rng):
+    X = np.column_stack([rng.normal(size=300), np.arange(300) < 3, np.zeros(300)])
+    assert useful_columns(X, X @ [1, 2, 0], 0).tolist() == [True, True, False]
+
+
+def test_idle_columns_cost_little(rng):
+    X = rng.uniform(-1, 1, (1500, 20))
+    y = np.sin(6 * X[:, 0]) * X[:, 1] + rng.normal(0, 0.05, 1500)
+    alone, crowded = (
+        metrics.check_score(y[400:], quick().fit(x[:400], y[:400]).predict_forecast(x[400:]))
+        for x in (X[:, :2], X)
+    )
+    assert crowded < 1.5 * alone
 
 
 def test_the_blend_finds_the_true_mixture_of_two_wrong_widths(rng):

@@ -23,6 +23,7 @@ from calibthesis.quantile._blend import Blend, nearest_mixture
 from calibthesis.quantile._boosting import Booster, boosters
 from calibthesis.quantile._neural import NeuralQuantileRegressor
 from calibthesis.quantile._residuals import ResidualModel, Spread
+from calibthesis.quantile._screening import useful_columns
 from calibthesis.quantile._stacks import average, fold_members
 from calibthesis.quantile._trees import forest, grow, votes
 
@@ -41,15 +42,17 @@ class _Committee:
     boosted: Sequence[Booster]
     forest: Any
     networks: Sequence[Sequence[NeuralQuantileRegressor]]
+    columns: Any = ...  # what all but the smooth network see; a pickle without it uses them all
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Point predictions, (n, models), and percentiles, (n, 3, 99); networks come first."""
-        draws = votes(self.forest, x)
-        smooth = [average(members, x).quantiles for members in self.networks]
+        few = x[:, self.columns]
+        draws = votes(self.forest, few)
+        smooth = [average(*kind).quantiles for kind in zip(self.networks, (few, x), strict=True)]
         centres = [
             *(q[:, 49] for q in smooth),
             draws.mean(axis=1),
-            *(b.predict(x) for b in self.boosted),
+            *(b.predict(few) for b in self.boosted),
         ]
         return np.column_stack(centres), np.stack(
             [*smooth, order_statistics(draws, PERCENTILES)], 1
@@ -66,6 +69,9 @@ class AutoQuantileRegressor(Regressor):
     is then recalibrated, and drawn to values that many targets share, where that helps. Last,
     intervals are narrowed by what the final models gain from all the rows, which out-of-fold
     residuals cannot show. The models are fitted side by side, on as many cores as torch uses.
+
+    Columns that tell a forest no more than shuffled ones are hidden from all but the smooth
+    network, unless there are over 10,000 rows or the folds run forward in time.
 
     A DataFrame may hold text, dates, missing values, and later on labels not seen in training. The
     100 commonest labels of each column are told apart.
@@ -86,7 +92,7 @@ class AutoQuantileRegressor(Regressor):
         weights_: :math:`w`, by name.
         out_of_fold_forecast_: The forecast of the training rows at the positions
             ``out_of_fold_rows_`` (10,000 at most), by models that did not train on them. These rows
-            also stopped the networks and chose the blend, so it is slightly flattering.
+            also stopped the networks, and chose the columns and the blend, so it flatters slightly.
 
     Example:
         >>> rng = np.random.default_rng(0)
@@ -123,36 +129,41 @@ class AutoQuantileRegressor(Regressor):
         complete = len(np.unique(held_out_rows(folds)[0])) == len(x)
         probes = _probes(folds, groups, seed) if complete else [np.arange(0)] * len(folds)
         splits = [(np.setdiff1d(a, probe), b) for (a, b), probe in zip(folds, probes, strict=True)]
+        # Left with a date alone, trees would give every later row the last row's leaf.
+        columns = useful_columns(x, z, seed) if complete else ...
+        few = x[:, columns]
+        kinds = list(zip(_NETWORKS, (few, x), strict=True))
 
         found = self._run(
             "networks and boosting",
-            *(partial(self._fit_networks, kind, x, z, splits, seed) for kind in _NETWORKS),
-            *(partial(_boost, x, z, split, seed) for split in splits),
+            *(partial(self._fit_networks, *kind, z, splits, seed) for kind in kinds),
+            *(partial(_boost, few, z, split, seed) for split in splits),
         )
         networks, boosted = found[:2], found[2:]
         teams = [
-            _Committee(own, None, [[kind[k]] for kind in networks]) for k, own in enumerate(boosted)
+            _Committee(own, None, [[kind[k]] for kind in networks], columns)
+            for k, own in enumerate(boosted)
         ]
         trees = _forest_for(teams[-1], x, z, splits[-1], seed)
 
         def view(team: _Committee, split: Split, probe: Array) -> tuple[Array, Array]:
-            grown = grow(clone(trees), x[split[0]], z[split[0]])
+            grown = grow(clone(trees), few[split[0]], z[split[0]])
             return replace(team, forest=grown)(x[np.r_[split[1], probe]])
 
         rounds = np.mean([[model.rounds for model in own] for own in boosted], axis=0)
         final = zip(boosters(len(x), seed), np.ceil(1.1 * rounds).clip(1), strict=True)
         found = self._run(
             "forests",
-            partial(grow, clone(trees), x, z),
+            partial(grow, clone(trees), few, z),
             *(partial(view, *fold) for fold in zip(teams, splits, probes, strict=True)),
-            *(partial(model.fit, x, z, int(count)) for model, count in final),
+            *(partial(model.fit, few, z, int(count)) for model, count in final),
         )
         if not complete:  # the networks of early folds have never seen the recent rows
             split = make_folds(10, target, None, seed)[:1]
-            anew = (partial(self._fit_networks, kind, x, z, split, seed) for kind in _NETWORKS)
+            anew = (partial(self._fit_networks, *kind, z, split, seed) for kind in kinds)
             networks = self._run("networks", *anew)
-        self._committee = _Committee(found[len(folds) + 1 :], found[0], networks)
-        self._fitted = self._blend(x, target, z, folds, probes, found[1 : len(folds) + 1], seed)
+        self._committee = _Committee(found[len(folds) + 1 :], found[0], networks, columns)
+        self._fitted = self._blend(few, target, z, folds, probes, found[1 : len(folds) + 1], seed)
         return self
 
     def predict_forecast(self, X: Any, *, levels: ArrayLike | None = None) -> QuantileForecast:
@@ -232,7 +243,8 @@ class AutoQuantileRegressor(Regressor):
 
     def _quantiles(self, x: Array) -> Array:
         centres, parts = self._committee(x)
-        around = self._residuals.quantiles(x, centres @ self._centre_weights, PERCENTILES)
+        few = x[:, self._committee.columns]
+        around = self._residuals.quantiles(few, centres @ self._centre_weights, PERCENTILES)
         return self._fitted(self._with_maqr(parts, around), self._narrowing)
 
     def _with_maqr(self, parts: Array, around: Array) -> Array:
@@ -248,7 +260,7 @@ def _boost(x: Array, z: Array, split: Split, seed: int) -> list[Booster]:
 def _forest_for(team: _Committee, x: Array, z: Array, split: Split, seed: int) -> Any:
     """A forest is slow to grow. If on one fold it lags far behind, it keeps only a few trees."""
     a, b = split[0], split[1][:_ROWS_PER_PASS]
-    scout = grow(forest(len(x), seed).set_params(n_estimators=20), x[a], z[a])
+    scout = grow(forest(len(x), seed).set_params(n_estimators=20), x[a][:, team.columns], z[a])
     errors = np.abs(replace(team, forest=scout)(x[b])[0] - z[b, None]).mean(axis=0)
     lags = len(b) >= 300 and errors[2] > 1.1 * errors.min()  # it follows the two networks
     return forest(len(x), seed).set_params(n_estimators=4 if lags else 100)
