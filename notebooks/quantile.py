@@ -303,20 +303,23 @@ chapter.finish(
 # ## One line that beats gradient boosting
 #
 # No single method wins everywhere, so `AutoQuantileRegressor` fits several and lets out-of-fold rows weigh them: two
-# networks, a quantile forest, and MAQR around a blend of those and boosting.
+# networks, a quantile forest, and MAQR around a blend of those and boosting. Columns that tell no more about the target
+# than shuffled ones are hidden from all but one of the networks.
 #
 # ```python
 # forecast = AutoQuantileRegressor().fit(X, y).predict_forecast(X_new)
 # ```
 #
-# The tables below are stored results of a frozen stage, not of this notebook. They come from five data sets that played
-# no part in choosing its defaults. *Ratio* is its mean pinball loss over that of the best of seven peers, picked afresh
-# for each table with hindsight. *Error* is the calibration error. *Chance* is the error that luck alone would give,
-# with so few rows to train and to test on, and *rejected* counts the splits on which `calibration_test` fails it at 5%.
-# The [benchmarks page](../benchmarks.md) has the method and the running times.
+# The tables below are stored results of a frozen stage, not of this notebook. They come from five data sets on which
+# none of its settings was tuned. But the idea of hiding columns came from seeing it lose on puma32h, so that table is
+# no blind test. *Ratio* is its mean pinball loss over that of the best of seven peers, picked afresh for each table
+# with hindsight. *Error* is the calibration error. *Chance* is the error that luck alone would give, with so few rows
+# to train and to test on, and *rejected* counts the splits on which `calibration_test` fails it at 5%. The
+# [benchmarks page](../benchmarks.md) has the method and the running times.
 #
-# *Auto*, as the tables call it, has a lower pinball loss than every boosting method on all five, but misses both of the
-# targets that we set for it. RealMLP, a neural network with tuned defaults, is better on puma32h and level on fish.
+# *Auto*, as the tables call it, has a lower pinball loss than every boosting method on all five. It beats RealMLP, a
+# neural network with tuned defaults, on three, and cannot be told from it on fish and puma32h. It meets our target for
+# the worst table, and just misses that for the mean.
 #
 # Three errors lie far below chance, because of ties: the targets of abalone and compactiv are whole numbers, and
 # california's is capped. A quantile that equals many observations is right at a whole range of levels, so the error is
