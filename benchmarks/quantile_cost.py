@@ -17,7 +17,13 @@ from calibthesis import QuantileForecast, metrics
 from calibthesis.data.load import load_regression
 from calibthesis.quantile import MAQRRegressor
 
-TIMED = [("friedman", 3000), ("friedman", 5000), ("california", 3000), ("power", 7654)]
+TIMED = [
+    ("friedman", 3000),
+    ("friedman", 5000),
+    ("california", 3000),
+    ("grid_stability", 3000),
+    ("power", 7654),
+]
 GROWTH = (50_000, 200_000)
 
 
@@ -30,7 +36,7 @@ def beside_lightgbm(name, rows):
     rivals = {
         "LightGBM": lambda: lightgbm_models(job)[2],
         "Auto": lambda: auto(job)["Auto"],
-        "`cv=3`": lambda: auto(job, cv=3)["Auto"],
+        "Quick": lambda: auto(job, cv=3, max_epochs=30)["Auto"],
     }
     time = {key: seconds(lambda k=key: found.update({k: rivals[k]()})) for key in rivals}
     score = {
