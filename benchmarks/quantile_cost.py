@@ -8,7 +8,7 @@ from multiprocessing import get_context
 
 import joblib
 import pandas as pd
-from _harness import measures, publish, seconds
+from _harness import measures, publish, seconds, side_by_side
 from _ours import auto
 from _peers import lightgbm_models
 from _tables import task
@@ -25,6 +25,7 @@ TIMED = [
     ("power", 7654),
 ]
 GROWTH = (50_000, 200_000)
+REPEATS = 3
 
 
 def sized(name, rows):
@@ -38,7 +39,7 @@ def beside_lightgbm(name, rows):
         "Auto": lambda: auto(job)["Auto"],
         "Quick": lambda: auto(job, cv=3, max_epochs=30)["Auto"],
     }
-    time = {key: seconds(lambda k=key: found.update({k: rivals[k]()})) for key in rivals}
+    time = side_by_side({k: lambda k=k: found.update({k: rivals[k]()}) for k in rivals}, REPEATS)
     score = {
         key: metrics.check_score(job.y[job.test], QuantileForecast(quantiles, job.levels))
         for key, quantiles in found.items()

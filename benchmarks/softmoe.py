@@ -85,7 +85,7 @@ def pruning(batch, hidden):
 
 def tables():
     torch.manual_seed(0)
-    sizes = [(batch, hidden) for batch in (BATCH, 16, 1) for hidden in (8, 32, 128, 512)]
+    sizes = [(batch, hidden) for batch in (BATCH, 16, 4, 1) for hidden in (8, 32, 128, 512)]
     return [
         pd.DataFrame(training(*size) for size in TRAINING),
         pd.DataFrame(pruning(*size) for size in sizes),
