@@ -81,9 +81,9 @@ class AutoQuantileRegressor(Regressor):
             splits. Shuffled folds leak, and give narrow intervals, if rows are ordered in time, or
             come in ``groups`` that :meth:`fit` is not told of. If some rows are never held out, as
             in time order, the folds only choose the blend, and the networks are then fitted anew.
-            ``cv=3`` saves about a third of the time, and on thousands of rows costs little.
             On a small table with little noise intervals are a little wide; ``cv=10`` helps.
-        max_epochs: The most epochs for each network.
+        max_epochs: The most epochs for each network. On thousands of rows, 30 with ``cv=3`` saves
+            a third to two thirds of the time, and costs little unless the noise is very small.
         device: Where the networks train.
         verbose: Whether a fit of over two seconds shows its progress.
         random_state: Seeds everything.
