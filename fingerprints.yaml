@@ -4,6 +4,6 @@ decisions: 1266ef2f42721a9d
 hdr: 7246124dbb72c662
 language: decc51393f310906
 lbc: 9d36226bb40cc951
-quantile: 83f223d0d5a3c8f5
+quantile: 6c8bf850e4428fa4
 scoring: 7b9d4b04f790c354
 softmoe: a1a5024f03cdbf61

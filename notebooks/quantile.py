@@ -304,7 +304,7 @@ chapter.finish(
 #
 # No single method wins everywhere, so `AutoQuantileRegressor` fits several and lets out-of-fold rows weigh them: two
 # networks, a quantile forest, and MAQR around a blend of those and boosting. Columns that tell no more about the target
-# than shuffled ones are hidden from all but one of the networks.
+# than shuffled ones are hidden from these models, except for one network, which sees them all.
 #
 # ```python
 # forecast = AutoQuantileRegressor().fit(X, y).predict_forecast(X_new)

@@ -70,8 +70,8 @@ class AutoQuantileRegressor(Regressor):
     intervals are narrowed by what the final models gain from all the rows, which out-of-fold
     residuals cannot show. The models are fitted side by side, on as many cores as torch uses.
 
-    Columns that tell a forest no more than shuffled ones are hidden from all but the smooth
-    network, unless there are over 10,000 rows or the folds run forward in time.
+    Columns that tell a forest no more than shuffled ones are hidden from every model but the
+    smooth network, unless there are over 10,000 rows or the folds run forward in time.
 
     A DataFrame may hold text, dates, missing values, and later on labels not seen in training. The
     100 commonest labels of each column are told apart.
@@ -129,7 +129,7 @@ class AutoQuantileRegressor(Regressor):
         complete = len(np.unique(held_out_rows(folds)[0])) == len(x)
         probes = _probes(folds, groups, seed) if complete else [np.arange(0)] * len(folds)
         splits = [(np.setdiff1d(a, probe), b) for (a, b), probe in zip(folds, probes, strict=True)]
-        # Left with a date alone, trees would give every later row the last row's leaf.
+        # In time order the screen may keep only a date, past whose end trees cannot see.
         columns = useful_columns(x, z, seed) if complete else ...
         few = x[:, columns]
         kinds = list(zip(_NETWORKS, (few, x), strict=True))
