@@ -1,6 +1,6 @@
 """Calibrated uncertainty: forecasts, their evaluation, and methods that improve them."""
 
-from calibthesis import metrics
+from calibthesis import _migrations, metrics  # noqa: F401
 from calibthesis.forecasts import (
     ClassForecast,
     Forecast,

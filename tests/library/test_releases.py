@@ -6,6 +6,8 @@ import lzma
 import pickle
 import runpy
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -122,3 +124,11 @@ def test_results_keep_their_fields(release):
             assert new["version"] >= old["version"]
             assert new.keys() >= old.keys()
             assert all(claim.keys() >= fields - {"effect"} for claim in new.get("claims", []))
+
+
+def test_a_moved_class_opens_before_anything_is_imported():
+    content = pickles(LATEST)["CalibrationTest"][0]
+    assert b"metrics._chance" in content
+    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer))"
+    shown = subprocess.check_output([sys.executable, "-c", program], input=content)
+    assert shown.startswith(b"CalibrationTest(error=")

@@ -12,8 +12,8 @@ from calibthesis._checks import PERCENTILES, Array, as_count, as_floats, as_leve
 from calibthesis._random import Seed
 from calibthesis.forecasts import QuantileForecast
 from calibthesis.forecasts._base import Forecast, check_forecast, observations
-from calibthesis.metrics._chance import nearest_shares
 from calibthesis.metrics._evidence import locate
+from calibthesis.metrics._null_distribution import nearest_shares
 from calibthesis.recalibrate import IsotonicRecalibrator
 
 _DECILES = np.arange(1, 10) / 10

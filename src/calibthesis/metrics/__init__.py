@@ -8,7 +8,6 @@ from calibthesis.metrics._calibration import (
     interval_calibration_error,
     reliability,
 )
-from calibthesis.metrics._chance import CalibrationTest
 from calibthesis.metrics._class_scores import brier_score, score_decomposition
 from calibthesis.metrics._classification import (
     classification_calibration_error,
@@ -24,6 +23,7 @@ from calibthesis.metrics._groups import (
     group_calibration,
 )
 from calibthesis.metrics._joint_scores import energy_score, variogram_score
+from calibthesis.metrics._null_distribution import CalibrationTest
 from calibthesis.metrics._projections import (
     copula_calibration_error,
     hdr_calibration_error,

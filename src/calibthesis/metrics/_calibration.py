@@ -11,9 +11,9 @@ from calibthesis._random import Seed
 from calibthesis.forecasts import ClassForecast, QuantileForecast
 from calibthesis.forecasts._base import Forecast, check_forecast, grid, observations
 from calibthesis.forecasts._class import check_classes
-from calibthesis.metrics._chance import CalibrationTest, observed_shares
 from calibthesis.metrics._evidence import Judged, gather, locate
 from calibthesis.metrics._labels import Labels
+from calibthesis.metrics._null_distribution import CalibrationTest, observed_shares
 from calibthesis.metrics._scores import require_pairs
 
 

@@ -9,7 +9,9 @@ from scipy.special import ndtri
 
 from calibthesis._checks import Array
 from calibthesis._random import Seed
-from calibthesis.metrics._chance import (
+from calibthesis.metrics._dependence import Dependence
+from calibthesis.metrics._events import PLACE, SPREAD, Events
+from calibthesis.metrics._null_distribution import (
     CalibrationTest,
     cell_widths,
     count_cells,
@@ -19,8 +21,6 @@ from calibthesis.metrics._chance import (
     simulate_counts,
     simultaneous_band,
 )
-from calibthesis.metrics._dependence import Dependence
-from calibthesis.metrics._events import PLACE, SPREAD, Events
 
 _TESTED = np.array([0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975])
 

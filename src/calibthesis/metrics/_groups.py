@@ -13,8 +13,8 @@ from calibthesis.forecasts import ClassForecast
 from calibthesis.forecasts._base import Forecast, check_forecast
 from calibthesis.forecasts._joint import AnyForecast
 from calibthesis.metrics import _scores
-from calibthesis.metrics._chance import nearest_shares
 from calibthesis.metrics._evidence import Judged, gather, locate
+from calibthesis.metrics._null_distribution import nearest_shares
 
 
 def group_calibration(

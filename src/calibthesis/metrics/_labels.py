@@ -14,9 +14,9 @@ from calibthesis._checks import Array
 from calibthesis._random import Seed, generator
 from calibthesis.forecasts import ClassForecast
 from calibthesis.metrics._cells import gravest
-from calibthesis.metrics._chance import SIMULATIONS, CalibrationTest
 from calibthesis.metrics._dependence import Dependence, periods
 from calibthesis.metrics._events import PLACE, SPREAD, Events, simes
+from calibthesis.metrics._null_distribution import SIMULATIONS, CalibrationTest
 
 TOP, OTHERS = "top label", "other classes"
 _MOST_CLASSES = 20

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from calibthesis._checks import Array, as_count, as_probability, as_table
 from calibthesis._random import Seed, generator
 from calibthesis.metrics._cells import Cells
-from calibthesis.metrics._chance import cell_widths, p_value
 from calibthesis.metrics._conditions import Conditions, conditions_on
 from calibthesis.metrics._events import Events
 from calibthesis.metrics._evidence import Evidence, Judged, gather
+from calibthesis.metrics._null_distribution import cell_widths, p_value
 
 _DEGREE = 4  # location, spread, skew and tails
 _NOISE = 4.5  # about the largest statistic that a search finds in pure noise
