@@ -78,13 +78,11 @@ def test_our_trainer_matches_the_stock_one_under_shannon_and_departs_otherwise(t
         found = trainer.predict(rows)
         return trainer.model.lm_head.weight, found.metrics["test_loss"], found.predictions
 
-    def both(G):
-        plain = partial(transformers.Trainer, compute_loss_func=ProperLoss(G))
-        return trained(partial(ProperTrainer, G=G)), trained(plain)
-
-    stock = trained(transformers.Trainer)
-    torch.testing.assert_close(both(Shannon()), (stock, stock), atol=1e-5, rtol=1e-5)
-    fused, plain = both(semantic_utility(stock[0], rank=4))
+    stock, shannon = trained(transformers.Trainer), trained(partial(ProperTrainer, G=Shannon()))
+    torch.testing.assert_close(shannon, stock, atol=1e-5, rtol=1e-5)
+    G = semantic_utility(stock[0], rank=4)
+    fused = trained(partial(ProperTrainer, G=G))
+    plain = trained(partial(transformers.Trainer, compute_loss_func=ProperLoss(G)))
     torch.testing.assert_close(fused, plain, atol=1e-5, rtol=1e-5)
     assert (fused[0] - stock[0]).abs().max() > 1e-3
 

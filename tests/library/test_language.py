@@ -1,3 +1,5 @@
+from copy import deepcopy
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -28,7 +30,12 @@ from calibthesis.scoring import ICNN, Brier, ProperLoss, Shannon, Spherical, Wei
 V = 12
 
 
-def utilities(size=V):
+def utility(name, size=V):
+    return deepcopy(utilities(size)[name])
+
+
+@cache
+def utilities(size):
     rng = np.random.default_rng(0)
     table, counts = rng.normal(size=(size, 5)), rng.integers(100, size=size)
     return {
@@ -43,7 +50,7 @@ def utilities(size=V):
     }
 
 
-every_utility = pytest.mark.parametrize("name", utilities())
+every_utility = pytest.mark.parametrize("name", utilities(V))
 
 
 def normal(*shape, seed=0):
@@ -70,11 +77,11 @@ class Largest(TorchDispatchMode):
 
 @every_utility
 def test_a_token_score_is_the_tangent_of_its_utility_and_is_best_at_the_truth(name):
-    G, logits = utilities()[name].double(), normal(30, V)
+    G, logits = utility(name).double(), normal(30, V)
     p = logits.softmax(-1).requires_grad_()
-    (slope,) = torch.autograd.grad(G(p).sum(), p)
+    (grad,) = torch.autograd.grad(G(p).sum(), p)
     scores = G.score(logits[:, None].expand(-1, V, -1), torch.arange(V).expand(30, -1))
-    torch.testing.assert_close(scores, (G(p) - (slope * p).sum(-1))[:, None] + slope)
+    torch.testing.assert_close(scores, (G(p) - (grad * p).sum(-1))[:, None] + grad)
     assert ((p @ scores.T).argmax(1) == torch.arange(30)).all()
 
 
@@ -93,7 +100,7 @@ def test_weights_average_one_over_the_text_and_favour_rare_tokens(counts, power)
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("chunk_size", [3, None])
 def test_the_fused_loss_has_the_values_and_gradients_of_the_plain_one(name, reduction, chunk_size):
-    G, (hidden, weight, bias, target) = utilities()[name].double(), layer()
+    G, (hidden, weight, bias, target) = utility(name).double(), layer()
     options = {"reduction": reduction, "utility_grad": True}
     plain = ProperLoss(G, **options)(hidden @ weight.T + bias, target)
     fused = linear_proper_loss(
@@ -108,7 +115,7 @@ def test_the_fused_loss_has_the_values_and_gradients_of_the_plain_one(name, redu
 
 
 def test_the_fused_log_score_is_cross_entropy_with_any_ignore_index(monkeypatch):
-    monkeypatch.setattr(language._fused, "_SLICE", 2 * V)
+    monkeypatch.setattr(language._fused, "_LOGITS_PER_SLICE", 2 * V)
     hidden, weight, _, target = layer()
     target = target.clamp(min=0)
     fused = linear_proper_loss(hidden, weight, target, Shannon(), ignore_index=7)
@@ -121,7 +128,7 @@ def test_the_fused_loss_takes_a_plain_function_and_leaves_a_utility_alone():
     hidden, weight, _, target = layer()
     squares = linear_proper_loss(hidden, weight, target, lambda p: (p * p).sum(-1))
     torch.testing.assert_close(squares, linear_proper_loss(hidden, weight, target, Brier()))
-    G = utilities()["semantic"]
+    G = utility("semantic")
     linear_proper_loss(hidden, weight, target, G).backward()
     assert all(parameter.grad is None for parameter in G.parameters())
 
@@ -137,7 +144,7 @@ def test_a_batch_that_is_all_ignored_has_no_gradient():
 
 def test_under_autocast_the_fused_loss_stays_close():
     hidden, weight, _, target = layer()
-    G, inputs = utilities()["semantic"], [hidden, weight]
+    G, inputs = utility("semantic"), [hidden, weight]
     exact = linear_proper_loss(hidden, weight, target, G)
     with torch.autocast("cpu"):
         rough = linear_proper_loss(hidden.float(), weight.float(), target, G)
@@ -149,7 +156,7 @@ def test_under_autocast_the_fused_loss_stays_close():
 
 @every_utility
 def test_no_tensor_is_as_large_as_the_logits_or_the_vocabulary_squared(name):
-    G, hidden, weight = utilities(500)[name], normal(200, 4).float(), normal(500, 4).float()
+    G, hidden, weight = utility(name, 500), normal(200, 4).float(), normal(500, 4).float()
     inputs, target = (hidden.requires_grad_(), weight.requires_grad_()), torch.arange(200)
     with Largest() as fused:
         linear_proper_loss(*inputs, target, G, chunk_size=10, utility_grad=True).backward()
@@ -196,8 +203,8 @@ def test_the_kernel_score_and_its_gradient_are_unbiased(embeddings):
     expected = p.detach()[draws].prod(1) @ scores
     close = {"atol": 1e-6, "rtol": 0}
     torch.testing.assert_close(expected, exact, **close)
-    slopes = (torch.autograd.grad(x, logits, retain_graph=True) for x in (expected, exact))
-    torch.testing.assert_close(*slopes, **close)
+    grads = (torch.autograd.grad(x, logits, retain_graph=True) for x in (expected, exact))
+    torch.testing.assert_close(*grads, **close)
     assert torch.linalg.eigvalsh(gram).min() > 0
 
 
@@ -207,8 +214,8 @@ def test_dpo_is_the_shannon_case(G):
     published = -functional.logsigmoid(0.2 * (chosen - rejected - reference[0] + reference[1]))
     ours = dpo_loss(chosen, rejected, *reference, beta=0.2, G=G, reduction="none")
     torch.testing.assert_close(ours, published, atol=1e-12, rtol=1e-13)
-    slopes = (torch.autograd.grad(x.sum(), [chosen, rejected]) for x in (ours, published))
-    torch.testing.assert_close(*slopes, atol=1e-12, rtol=0)
+    grads = (torch.autograd.grad(x.sum(), [chosen, rejected]) for x in (ours, published))
+    torch.testing.assert_close(*grads, atol=1e-12, rtol=0)
 
 
 def test_simpo_is_as_published():
@@ -239,10 +246,10 @@ def test_without_symmetry_the_optimum_is_wrong():
 
 def test_a_beta_mixture_has_the_stated_curvature():
     G, q = BetaMixture([0, 1, 3], weights=[2, 1, 1]).double(), GRID.clone().requires_grad_()
-    (slope,) = torch.autograd.grad(G(torch.stack([q, 1 - q], -1)).sum(), q, create_graph=True)
+    (grad,) = torch.autograd.grad(G(torch.stack([q, 1 - q], -1)).sum(), q, create_graph=True)
     spread = q * (1 - q)
     expected = 0.5 / spread + 0.25 * 4 + 0.25 * 64 * spread**2
-    torch.testing.assert_close(torch.autograd.grad(slope.sum(), q)[0], expected, rtol=1e-6, atol=0)
+    torch.testing.assert_close(torch.autograd.grad(grad.sum(), q)[0], expected, rtol=1e-6, atol=0)
 
 
 def test_a_learned_preference_utility_turns_from_the_log_score_when_clear_pairs_are_swapped(rng):

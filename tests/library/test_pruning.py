@@ -19,7 +19,7 @@ from calibthesis.softmoe import (
     removal_damage,
     routing_shares,
 )
-from calibthesis.softmoe._pruner import certify
+from calibthesis.softmoe._pruner import MASSES, certify
 
 RULES = ["cascade", "mass", "constant"]
 
@@ -70,8 +70,10 @@ def test_certification_is_the_exact_binomial_test_and_stops_at_the_first_failure
 
 @pytest.mark.parametrize("of", ["experts", "tokens"])
 @pytest.mark.parametrize("rule", RULES)
-def test_the_guarantee_holds_over_repeated_samples(rule, of, rng):
+def test_the_guarantee_holds_over_repeated_samples(rule, of, rng, monkeypatch):
     """The pool is the population, so each pruner's true rate is known exactly."""
+    # Each mass costs a pass of the model, and the guarantee must hold for any fixed grid.
+    monkeypatch.setattr("calibthesis.softmoe._pruner.MASSES", MASSES[::3])
     model, true_rate, rates = Reader().double().eval(), {}, []
     pool = inputs(2000) if of == "experts" else inputs(8000).view(2000, 16, 3)
     full = model(pool).argmax(1)

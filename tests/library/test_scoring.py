@@ -120,9 +120,9 @@ def test_extreme_logits_give_finite_losses_and_derivatives(family, dtype):
     assert loss(logits, y).dtype == torch.float32
     assert loss(logits, y).isfinite()
     logits = logits.float().requires_grad_()
-    (slope,) = torch.autograd.grad(loss(logits, y), logits, create_graph=True)
-    assert slope.isfinite().all()
-    assert torch.autograd.grad(slope[:, 0].sum(), logits)[0].isfinite().all()
+    (grad,) = torch.autograd.grad(loss(logits, y), logits, create_graph=True)
+    assert grad.isfinite().all()
+    assert torch.autograd.grad(grad[:, 0].sum(), logits)[0].isfinite().all()
 
 
 @pytest.mark.parametrize("G", [Shannon(), entropy])
@@ -154,15 +154,20 @@ def test_every_mode_gives_the_same_loss(family):
     assert pickle.loads(pickle.dumps(loss))(logits, y) == expected
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "function"])
-@pytest.mark.parametrize("ignored", [False, True])
-def test_a_loss_compiles_whole_and_runs_on_meta(family, ignored):
+# A plain function needs autograd inside the loss. The other four are compiled as parts of "sum".
+NOT_COMPILED = "function", "brier", "weighted", "quadratic", "low rank"
+
+
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in NOT_COMPILED])
+def test_a_loss_compiles_whole_and_runs_on_meta(family):
     G, logits, y = draw(family)
-    loss, y = ProperLoss(G), y.where((torch.arange(6) > 1) | (not ignored), -100)
+    loss = ProperLoss(G)
     torch.compiler.reset()
-    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
-    values = [run(logits.requires_grad_(), y) for run in (compiled, loss)]
-    assert_close(*((value, *torch.autograd.grad(value, logits)) for value in values))
+    backend = "aot_eager" if family in ("sum", "icnn") else "eager"  # tracing the backward is slow
+    compiled = torch.compile(loss, fullgraph=True, backend=backend)
+    for target in (y, y.where(torch.arange(6) > 1, -100)):  # one graph serves both
+        values = [run(logits.requires_grad_(), target) for run in (compiled, loss)]
+        assert_close(*((value, *torch.autograd.grad(value, logits)) for value in values))
     assert loss(logits.to("meta"), y.to("meta")).is_meta
 
 

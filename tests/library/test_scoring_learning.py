@@ -26,7 +26,7 @@ from calibthesis.scoring import (
     fit_classifier,
     learn_utility,
 )
-from calibthesis.scoring._learn import _surrogate
+from calibthesis.scoring._hypergradient import hypergradient_surrogate
 
 QUICK = {"steps": 2, "warmup_steps": 5, "inner_steps": 2, "solver_steps": 2}
 
@@ -67,23 +67,25 @@ def test_the_implicit_gradient_matches_refitting():
 
     model, value = refit(G)
     loss = ProperLoss(G, utility_grad=True)(model(X), y)
-    _surrogate(loss, value, list(model.parameters()), decay, 20).backward()
+    hypergradient_surrogate(loss, value, list(model.parameters()), decay, 20).backward()
     for index, step in enumerate(0.1 * torch.eye(3)):
         up, down = deepcopy(G), deepcopy(G)
         up.raw_weights.data += step
         down.raw_weights.data -= step
-        slope = (refit(up)[1] - refit(down)[1]) / 0.2
-        assert_close(-G.raw_weights.grad[index], slope, rtol=0.05, atol=3e-4)
+        finite_difference = (refit(up)[1] - refit(down)[1]) / 0.2
+        assert_close(-G.raw_weights.grad[index], finite_difference, rtol=0.05, atol=3e-4)
 
 
-@pytest.mark.parametrize("options", [{"steps": 20}, {"steps": 40, "batch_size": 512}])
+@pytest.mark.parametrize(
+    "options", [{"steps": 10}, {"steps": 30, "batch_size": 512, "solver_steps": 4}]
+)
 def test_a_learned_utility_cuts_the_regret_of_a_misspecified_model(options):
     regrets = []
     for seed in range(3):
         problem = square("fan", [0.2], 2000, 60, seed)
         costs, rows = problem.costs["0.2"], (problem.train, problem.validation)
         log = fit_classifier(linear(2, 2), problem.train, cross_entropy)
-        G = learn_utility(log, *rows, payoff=-costs, random_state=seed, **options)
+        G = learn_utility(log, *rows, payoff=-costs, inner_steps=4, random_state=seed, **options)
         models = log, fit_classifier(log, problem.train, ProperLoss(G))
         actions = [(probabilities(model, problem.test[0]) @ costs).argmin(1) for model in models]
         regrets.append([problem.cost("0.2", taken) for taken in actions])

@@ -75,7 +75,7 @@ def flops(call):
 def test_values_and_gradients_are_those_of_the_definition(
     per_bank, least_work, slots, normalize, k, monkeypatch
 ):
-    monkeypatch.setattr(_experts, "BANK_WEIGHTS", per_bank * 6 * 7)
+    monkeypatch.setattr(_experts, "MAX_BANK_WEIGHTS", per_bank * 6 * 7)
     monkeypatch.setattr(_layer, "LEAST_WORK", least_work)
     layer, x = make(5, slots, normalize), normal(3, 4, 6).requires_grad_()
     ours, plain = layer(x, top_k=k), torch.stack([by_definition(layer, X, k)[0] for X in x])
@@ -163,7 +163,7 @@ def test_top_k_compiles_whole_and_runs_on_meta(temperature):
 
 @pytest.mark.parametrize("per_bank", [3, 20])
 def test_uneven_loads_are_padded_little_and_change_nothing(per_bank, monkeypatch):
-    monkeypatch.setattr(_experts, "BANK_WEIGHTS", per_bank * 6 * 7)
+    monkeypatch.setattr(_experts, "MAX_BANK_WEIGHTS", per_bank * 6 * 7)
     layer, x = make(12, 2), normal(200, 4, 6)
     keep = normal(200, 12, seed=1) > torch.tensor([-9, 2, 2] * 4).masked_fill(
         torch.arange(12) > 3, 2
@@ -191,7 +191,7 @@ def test_pruning_makes_as_many_products_as_the_full_layer():
 
 
 def test_pruned_experts_are_not_run(monkeypatch):
-    monkeypatch.setattr(_experts, "BANK_WEIGHTS", 1)  # so that nothing is padded
+    monkeypatch.setattr(_experts, "MAX_BANK_WEIGHTS", 1)  # so that nothing is padded
     layer, x = make(8, 1, False), normal(10, 4, 6)
     router, per_expert = 2 * 10 * 4 * 6 * 8, 2 * 10 * (2 * 4 * 6 + 2 * 6 * 7)
     for k in (2, 8):

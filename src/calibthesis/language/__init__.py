@@ -2,6 +2,14 @@
 
 Only ``language.trainer`` imports transformers, and nothing is ever as large as the vocabulary
 squared.
+
+Modules:
+
+- ``_weights``, ``_semantic``: utilities over a vocabulary, from token counts and from embeddings.
+- ``_fused``: the output layer fused with the loss, in chunks that bound memory.
+- ``_causal``, ``trainer``: that loss for Hugging Face's causal models, and for its ``Trainer``.
+- ``_sequences``: scores of whole sequences, summed over tokens or by a kernel.
+- ``_preferences``: Bradley–Terry losses under any proper score, including DPO and SimPO.
 """
 
 from calibthesis.language._causal import causal_lm_loss, causal_lm_score

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from calibthesis.language._fused import linear_proper_loss
 from calibthesis.scoring import Shannon
 from calibthesis.scoring._base import Function
-
-_IGNORED = -100
+from calibthesis.scoring._tensors import IGNORE_INDEX
 
 
 def causal_lm_loss(
@@ -34,7 +33,7 @@ def causal_lm_loss(
         G: A utility over its vocabulary. On a GPU, move it there once with ``G.to(device)``.
         input_ids: Tokens, shape :math:`(B, T)`.
         labels: Unshifted, as for the model, with -100 on tokens that are not to be predicted. By
-            default they are ``input_ids``, without what ``attention_mask`` hides.
+            default they are ``input_ids``, except where ``attention_mask`` is zero.
         num_items_in_batch: What to divide the sum by, when gradients are accumulated over several
             batches; by default the number of tokens predicted.
         inputs: Whatever else the model takes, such as ``attention_mask``. As for the model,
@@ -48,13 +47,13 @@ def causal_lm_loss(
         >>> causal_lm_loss(model, G, torch.tensor([[464, 2646, 373, 922]])).backward()
     """
     reduction = "mean" if num_items_in_batch is None else "sum"
-    loss, outputs = _loss(model, G, input_ids, labels, inputs, reduction)
+    loss, outputs = _loss_and_outputs(model, G, input_ids, labels, inputs, reduction)
     loss = loss if num_items_in_batch is None else loss / num_items_in_batch
     if getattr(outputs, "aux_loss", None) is None:
         return loss
     weight = getattr(getattr(model, "module", model), "router_aux_loss_coef", None)
     if weight is None or getattr(outputs, "z_loss", None) is not None:
-        raise ValueError(f"{type(model).__name__} adds terms to its loss whose weights are unknown")
+        raise ValueError(f"{type(model).__name__} has auxiliary losses whose weights are unknown")
     return loss + weight * outputs.aux_loss
 
 
@@ -80,11 +79,13 @@ def causal_lm_score(
         ...     before = causal_lm_score(reference.eval(), pair)
         >>> dpo_loss(*causal_lm_score(policy, pair), *before).backward()
     """
-    losses, _ = _loss(model, Shannon() if G is None else G, input_ids, labels, inputs, "none")
+    losses, _ = _loss_and_outputs(
+        model, Shannon() if G is None else G, input_ids, labels, inputs, "none"
+    )
     return -losses.sum(-1)
 
 
-def _loss(
+def _loss_and_outputs(
     model: nn.Module,
     G: Function,
     input_ids: Tensor,
@@ -92,7 +93,7 @@ def _loss(
     inputs: dict[str, Any],
     reduction: str,
 ) -> tuple[Tensor, Any]:
-    """Also returns the model's outputs, whose logits are those of the last position alone."""
+    """Returns the fused loss, and the model's outputs with logits for the last position only."""
     if input_ids.ndim != 2 or input_ids.shape[1] < 2:
         raise ValueError(
             f"input_ids must have shape (B, T) with T at least 2, but has {tuple(input_ids.shape)}"
@@ -104,46 +105,52 @@ def _loss(
         )
     target = (input_ids if labels is None else labels)[:, 1:]
     if labels is None and (mask := inputs.get("attention_mask")) is not None:
-        target = target.where(mask[:, 1:].bool() & mask[:, :-1].bool(), _IGNORED)
+        target = target.where(mask[:, 1:].bool() & mask[:, :-1].bool(), IGNORE_INDEX)
     if (shifted := inputs.pop("shift_labels", None)) is not None:
         target = shifted
     inputs = {"input_ids": input_ids, "use_cache": False} | inputs
-    head, hidden, outputs = _before_head(model, inputs)
+    head, hidden, outputs = _final_hidden_states(model, inputs)
     hidden = hidden[:, :-1] if shifted is None else hidden
     loss = linear_proper_loss(hidden, head.weight, target, G, bias=head.bias, reduction=reduction)
     return loss, outputs
 
 
-def _before_head(model: Any, inputs: dict[str, Any]) -> tuple[nn.Linear, Tensor, Any]:
-    """Runs the model, but lets its head see the last position alone, to check what follows it."""
-    bare = getattr(model, "module", model)
-    head = getattr(bare, "get_output_embeddings", lambda: None)()
+def _final_hidden_states(model: Any, inputs: dict[str, Any]) -> tuple[nn.Linear, Tensor, Any]:
+    """Returns the LM head, its input at every position, and the model's outputs.
+
+    Hooks run the head on the last position only. That is enough to check that the model does not
+    cap or scale the head's logits afterwards.
+    """
+    unwrapped = getattr(model, "module", model)
+    head = getattr(unwrapped, "get_output_embeddings", lambda: None)()
     if type(head) is not nn.Linear:
         raise ValueError(
             "model must be a causal language model whose get_output_embeddings() is an nn.Linear, "
             f"but that of {type(model).__name__} is {type(head).__name__}"
         )
-    two_parts = getattr(getattr(bare, "config", None), "is_encoder_decoder", False)
-    if two_parts or not getattr(bare, "can_generate", lambda: True)():
+    encoder_decoder = getattr(getattr(unwrapped, "config", None), "is_encoder_decoder", False)
+    if encoder_decoder or not getattr(unwrapped, "can_generate", lambda: True)():
         raise ValueError(
-            f"model must predict each next token, but {type(bare).__name__} is a masked or an "
+            f"model must predict each next token, but {type(unwrapped).__name__} is a masked or an "
             "encoder-decoder model; use ProperLoss(G)(logits, labels)"
         )
-    seen: dict[str, Tensor] = {}
+    captured: dict[str, Tensor] = {}
 
-    def shorten(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
-        seen["hidden"] = arguments[0]
+    def capture_input(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+        captured["hidden"] = arguments[0]
         return arguments[0][:, -1:]
 
-    def keep(_: nn.Module, arguments: tuple[Tensor], logits: Tensor) -> None:
-        seen["logits"] = logits.detach().clone()
+    def capture_output(_: nn.Module, arguments: tuple[Tensor], logits: Tensor) -> None:
+        captured["logits"] = logits.detach().clone()
 
-    with head.register_forward_pre_hook(shorten), head.register_forward_hook(keep):
+    with head.register_forward_pre_hook(capture_input), head.register_forward_hook(capture_output):
         outputs = model(**inputs, return_dict=True)
     logits = outputs.logits
-    if not seen or not torch.allclose(logits, seen["logits"].to(logits), 0, 0, equal_nan=True):
+    if not captured or not torch.allclose(
+        logits, captured["logits"].to(logits), 0, 0, equal_nan=True
+    ):
         raise ValueError(
-            f"the logits of {type(model).__name__} are not just those of its output layer, so the "
-            "two cannot be fused; use ProperLoss(G)(logits[:, :-1], labels[:, 1:])"
+            f"the logits of {type(model).__name__} differ from those of its output layer, so the "
+            "layer and the loss cannot be fused; use ProperLoss(G)(logits[:, :-1], labels[:, 1:])"
         )
-    return head, seen["hidden"], outputs
+    return head, captured["hidden"], outputs

@@ -1,4 +1,4 @@
-"""The output layer and the loss together, a few tokens at a time."""
+"""A fused linear layer and loss, computed in chunks of tokens like fused cross-entropy."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +10,16 @@ from torch.autograd.function import once_differentiable
 from calibthesis._checks import as_count, check_choice
 from calibthesis.scoring._base import Function, Utility, as_utility
 from calibthesis.scoring._loss import detached
-from calibthesis.scoring._tensors import as_vectors, autocasts, full_precision, read_labels
+from calibthesis.scoring._tensors import (
+    as_vectors,
+    autocast_enabled,
+    full_precision,
+    validate_labels,
+)
 
-# In logits. A chunk is tall enough for fast matrix products. A CPU scores it in slices, whose
+# A chunk has enough rows for fast matrix products. A CPU scores it in smaller slices, whose
 # temporaries the allocator can reuse instead of asking the system for fresh pages.
-_CHUNK, _SLICE = 2**25, 2**21
+_LOGITS_PER_CHUNK, _LOGITS_PER_SLICE = 2**25, 2**21
 
 
 def linear_proper_loss(
@@ -33,10 +38,10 @@ def linear_proper_loss(
 
     .. math:: \ell = -S(\operatorname{softmax}(W h + b), y)
 
-    Each chunk of tokens is scored and differentiated at once, and then forgotten, so no product is
-    computed twice; ``reduction="none"`` repeats the forward one. Ignored tokens cost nothing.
-    Products follow autocast, while scores and sums are in float32 or better. There is no second
-    derivative: use :class:`~calibthesis.scoring.ProperLoss` for that.
+    Each chunk of tokens is scored and differentiated in the forward pass, and its logits are freed.
+    Only ``reduction="none"`` recomputes them in the backward pass. Ignored tokens cost nothing.
+    Matrix products follow autocast, while scores and sums are in float32 or better. There is no
+    second derivative: use :class:`~calibthesis.scoring.ProperLoss` for that.
 
     Arguments:
         hidden: :math:`h`, shape :math:`(*, d)`.
@@ -45,7 +50,7 @@ def linear_proper_loss(
         G: A utility, or any differentiable convex function from :math:`(*, V)` to :math:`(*)`.
         bias: :math:`b`, shape :math:`(V,)`.
         ignore_index: A target that adds nothing to the loss or its gradient.
-        reduction: ``"mean"`` over the targets that count, ``"sum"`` or ``"none"``.
+        reduction: ``"mean"`` over the targets that are not ignored, ``"sum"`` or ``"none"``.
         utility_grad: Whether gradients reach the parameters of ``G``. They reach only those of a
             module, and not tensors that a plain function refers to.
         chunk_size: Tokens in a chunk; by default as many as have :math:`2^{25}` logits.
@@ -62,126 +67,156 @@ def linear_proper_loss(
     if utility.classes not in (None, len(weight)):
         raise ValueError(f"G has {utility.classes} classes, but weight has {len(weight)} rows")
     logits_like = hidden.new_empty(()).expand(*hidden.shape[:-1], len(weight))
-    target, whole = read_labels(target, "target", logits_like, ignore_index)
-    rows = max(1, _CHUNK // len(weight)) if chunk_size is None else chunk_size
-    counted = slice(None) if whole else (target.flatten() != ignore_index).nonzero()[:, 0]
-    y = target.flatten()[counted]
+    target, none_ignored = validate_labels(target, "target", logits_like, ignore_index)
+    if chunk_size is None:
+        chunk_size = max(1, _LOGITS_PER_CHUNK // len(weight))
+    positions = slice(None) if none_ignored else (target.flatten() != ignore_index).nonzero()[:, 0]
+    y = target.flatten()[positions]
     losses = _LinearLoss.apply(
-        _Sweep(utility, y, as_count(rows, "chunk_size"), _precision(hidden, weight)),
+        _ChunkedLoss(utility, y, as_count(chunk_size, "chunk_size"), _matmul_dtype(hidden, weight)),
         reduction != "none",
         torch.is_grad_enabled(),
-        hidden.reshape(-1, hidden.shape[-1])[counted],
+        hidden.reshape(-1, hidden.shape[-1])[positions],
         weight,
         bias,
         *(utility.parameters() if utility_grad else ()),
     )
     if reduction == "none":
-        every = losses.new_zeros(target.numel())
-        every[counted] = losses
-        return every.view(target.shape)
+        all_losses = losses.new_zeros(target.numel())
+        all_losses[positions] = losses
+        return all_losses.view(target.shape)
     if reduction == "sum":
         return losses
-    return losses / len(y) if len(y) else losses + torch.nan  # as in torch: NaN, with no gradient
+    if len(y) == 0:
+        return losses + torch.nan  # as in torch: NaN, with no gradient
+    return losses / len(y)
 
 
-class _Sweep:
-    """One pass over the tokens, for their losses and the gradients of a weighted sum of them.
+class _ChunkedLoss:
+    """One pass over the tokens, which computes their losses and accumulates gradients.
 
-    It reads no value, so a GPU never waits for Python.
+    It copies no value to the host, so it never synchronises with a GPU.
     """
 
-    def __init__(self, G: Utility, target: Tensor, rows: int, precision: torch.dtype) -> None:
-        self.G, self.target, self.rows, self.precision = G, target, rows, precision
+    def __init__(self, G: Utility, target: Tensor, chunk_size: int, dtype: torch.dtype) -> None:
+        self.G, self.target, self.chunk_size, self.dtype = G, target, chunk_size, dtype
 
     def loss(self, logits: Tensor, y: Tensor) -> Tensor:
         return -self.G.score(as_vectors(logits, "logits"), y)
 
     def __call__(
-        self, inputs: Sequence[Any], needed: Sequence[bool], scales: Tensor | None = None
+        self, inputs: Sequence[Any], needs_grad: Sequence[bool], grad_losses: Tensor | None = None
     ) -> tuple[Tensor, list[Any]]:
+        """Returns each token's loss, and the gradients of ``losses @ grad_losses``.
+
+        ``inputs`` are the hidden states, the weight, the bias and the parameters of G. A gradient
+        is None where ``needs_grad`` is false.
+        """
         hidden, weight, bias, *parameters = inputs
-        exact = torch.promote_types(self.precision, torch.float32)
-        losses = hidden.new_empty(len(hidden), dtype=exact)
-        scales = torch.ones_like(losses) if scales is None else scales.expand_as(losses)
-        sums = [
-            torch.zeros_like(x, dtype=torch.promote_types(x.dtype, exact)) if need else None
-            for x, need in zip(inputs, needed, strict=True)
+        sum_dtype = torch.promote_types(self.dtype, torch.float32)
+        losses = hidden.new_empty(len(hidden), dtype=sum_dtype)
+        if grad_losses is None:
+            grad_losses = torch.ones_like(losses)
+        grad_losses = grad_losses.expand_as(losses)
+        grads = [
+            torch.zeros_like(x, dtype=torch.promote_types(x.dtype, sum_dtype)) if need else None
+            for x, need in zip(inputs, needs_grad, strict=True)
         ]
-        by_hidden, by_weight, by_bias, *by_parameters = sums
-        learned = [(p, s) for p, s in zip(parameters, by_parameters, strict=True) if s is not None]
-        hidden, weight = hidden.to(self.precision), weight.to(self.precision)
-        buffer = hidden.new_empty(min(self.rows, len(hidden)), len(weight))
-        step = max(1, _SLICE // len(weight)) if hidden.is_cpu else self.rows
+        grad_hidden, grad_weight, grad_bias, *grad_parameters = grads
+        parameter_grads = [
+            (p, g) for p, g in zip(parameters, grad_parameters, strict=True) if g is not None
+        ]
+        hidden, weight = hidden.to(self.dtype), weight.to(self.dtype)
+        buffer = hidden.new_empty(min(self.chunk_size, len(hidden)), len(weight))
+        slice_size = max(1, _LOGITS_PER_SLICE // len(weight)) if hidden.is_cpu else self.chunk_size
         with full_precision(hidden):
-            for start in range(0, len(hidden), self.rows):
-                chunk = slice(start, start + self.rows)
+            for start in range(0, len(hidden), self.chunk_size):
+                chunk = slice(start, start + self.chunk_size)
                 block = torch.mm(hidden[chunk], weight.T, out=buffer[: len(hidden[chunk])])
                 if bias is not None:
                     block += bias
-                parts = (x.split(step) for x in (self.target[chunk], scales[chunk], losses[chunk]))
-                for logits, y, scale, out in zip(block.split(step), *parts, strict=True):
+                parts = (
+                    x.split(slice_size)
+                    for x in (self.target[chunk], grad_losses[chunk], losses[chunk])
+                )
+                for logits, y, grad_loss, out in zip(block.split(slice_size), *parts, strict=True):
                     out[:] = (
-                        self._overwrite_with_slopes(logits, y, scale, learned)
-                        if any(needed)
+                        self._loss_and_grad_in_place(logits, y, grad_loss, parameter_grads)
+                        if any(needs_grad)
                         else self.loss(logits, y)
                     )
-                if by_hidden is not None:
-                    _add_product(by_hidden[chunk], block, weight)
-                if by_weight is not None:
-                    _add_product(by_weight, block.T, hidden[chunk])
-                if by_bias is not None:
-                    by_bias += block.sum(0, dtype=exact)
-        return losses, sums
+                # If any gradient is needed, the block now holds the gradient of the logits.
+                if grad_hidden is not None:
+                    _addmm_(grad_hidden[chunk], block, weight)
+                if grad_weight is not None:
+                    _addmm_(grad_weight, block.T, hidden[chunk])
+                if grad_bias is not None:
+                    grad_bias += block.sum(0, dtype=sum_dtype)
+        return losses, grads
 
-    def _overwrite_with_slopes(
-        self, logits: Tensor, y: Tensor, scale: Tensor, learned: list[tuple[Tensor, Tensor]]
+    def _loss_and_grad_in_place(
+        self,
+        logits: Tensor,
+        y: Tensor,
+        grad_loss: Tensor,
+        parameter_grads: list[tuple[Tensor, Tensor]],
     ) -> Tensor:
+        """Returns the losses, overwrites ``logits`` with their gradient, and accumulates G's."""
         with torch.enable_grad():
-            point = logits.detach().requires_grad_()
-            losses = self.loss(point, y)
-        slope, *others = torch.autograd.grad(
-            losses, [point, *(p for p, _ in learned)], scale, materialize_grads=True
+            leaf = logits.detach().requires_grad_()
+            losses = self.loss(leaf, y)
+        grad_logits, *increments = torch.autograd.grad(
+            losses, [leaf, *(p for p, _ in parameter_grads)], grad_loss, materialize_grads=True
         )
-        logits.copy_(slope)
-        for (_, total), other in zip(learned, others, strict=True):
-            total += other
+        logits.copy_(grad_logits)
+        for (_, total), increment in zip(parameter_grads, increments, strict=True):
+            total += increment
         return losses.detach()
 
 
 class _LinearLoss(torch.autograd.Function):
-    """A sum's gradients are known in the forward pass, up to a factor. Others wait for theirs."""
+    """Computes a summed loss's gradients in the forward pass, for ``backward`` to rescale.
+
+    Unreduced losses, and a second backward pass, recompute the logits instead.
+    """
 
     @staticmethod
-    def forward(ctx: Any, sweep: _Sweep, summed: bool, recording: bool, *inputs: Any) -> Tensor:
-        eager = summed and recording
-        losses, sums = sweep(inputs, [eager and need for need in ctx.needs_input_grad[3:]])
-        ctx.sweep, ctx.sums = sweep, sums if eager else None
+    def forward(
+        ctx: Any, chunked_loss: _ChunkedLoss, reduce: bool, grad_enabled: bool, *inputs: Any
+    ) -> Tensor:
+        grads_now = reduce and grad_enabled
+        losses, grads = chunked_loss(
+            inputs, [grads_now and need for need in ctx.needs_input_grad[3:]]
+        )
+        ctx.chunked_loss, ctx.grads = chunked_loss, grads if grads_now else None
         ctx.save_for_backward(*inputs)
-        return losses.sum() if summed else losses
+        return losses.sum() if reduce else losses
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, scales: Tensor) -> tuple[Tensor | None, ...]:
-        sums, ctx.sums, factor = ctx.sums, None, scales  # handed over, so that no copy is made
-        if sums is None:
-            # Half precision would lose small gradients, so the common factor comes last here too.
-            factor = scales.abs().max() if scales.numel() else scales.sum()
-            scales = (scales / factor).where(scales != 0, 0)
-            _, sums = ctx.sweep(ctx.saved_tensors, ctx.needs_input_grad[3:], scales)
-        return None, None, None, *(s if s is None else s.mul_(factor) for s in sums)
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        grads, ctx.grads = ctx.grads, None  # with no other reference, autograd need not copy them
+        factor = grad_output
+        if grads is None:
+            # Small gradients underflow in half precision, so normalise now and rescale at the end.
+            factor = grad_output.abs().max() if grad_output.numel() else grad_output.sum()
+            grad_output = (grad_output / factor).where(grad_output != 0, 0)
+            _, grads = ctx.chunked_loss(ctx.saved_tensors, ctx.needs_input_grad[3:], grad_output)
+        return None, None, None, *(grad if grad is None else grad.mul_(factor) for grad in grads)
 
 
-def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+def _addmm_(total: Tensor, left: Tensor, right: Tensor) -> None:
+    """Adds ``left @ right`` to ``total`` in place, which may have a wider dtype."""
     if total.dtype == left.dtype:
         total.addmm_(left, right)
     else:
         total += left @ right
 
 
-def _precision(hidden: Tensor, weight: Tensor) -> torch.dtype:
+def _matmul_dtype(hidden: Tensor, weight: Tensor) -> torch.dtype:
     common = torch.promote_types(hidden.dtype, weight.dtype)
-    lowered = common != torch.float64 and autocasts(hidden)
-    return torch.get_autocast_dtype(hidden.device.type) if lowered else common
+    use_autocast = common != torch.float64 and autocast_enabled(hidden)
+    return torch.get_autocast_dtype(hidden.device.type) if use_autocast else common
 
 
 def _check_layer(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> None:

@@ -1,4 +1,4 @@
-"""Losses on pairs of responses, of which the first was preferred."""
+"""Bradley–Terry losses on pairs of responses, of which the first was preferred."""
 
 from collections.abc import Sequence
 from math import comb
@@ -16,7 +16,7 @@ from calibthesis.scoring._tensors import as_weights, parameter, pick
 
 
 class Symmetric(Utility):
-    r"""A binary utility that cannot tell the first class from the second.
+    r"""A binary utility averaged over both orders of the classes.
 
     .. math:: G^\ast(q) = \tfrac12 \big( G(q) + G(1 - q) \big)
 
@@ -45,18 +45,18 @@ class Symmetric(Utility):
 
 
 class BetaMixture(Utility):
-    r"""A learnable symmetric utility for preferences, set by its curvature.
+    r"""A learnable mixture of symmetric scores from the Beta family, defined by its curvature.
 
     .. math:: G''(q) = \sum_\alpha w_\alpha \, 4^\alpha \big( q (1 - q) \big)^{\alpha - 1},
               \qquad w_\alpha > 0, \quad \sum_\alpha w_\alpha = 1
 
-    Order 0 is the log score and order 1 is Brier's. Higher orders attend ever more to close pairs,
-    and give up on a pair that the model is sure was mislabelled. Whatever the weights,
+    Order 0 is the log score and order 1 is Brier's. Higher orders weight close pairs more,
+    and their gradient vanishes on a confidently wrong pair. Whatever the weights,
     :math:`G''(\frac12)` is Shannon's, so learning them changes the shape and not the scale.
 
     Arguments:
-        orders: The whole numbers :math:`\alpha`, from 0 to 16.
-        weights: The starting :math:`w`, up to a factor; by default equal.
+        orders: The integers :math:`\alpha`, from 0 to 16.
+        weights: The initial :math:`w`, up to a factor; by default equal.
 
     Example:
         >>> BetaMixture([1]).score(torch.zeros(2), torch.tensor(0)).detach()  # −2 (1 − q)²
@@ -71,7 +71,7 @@ class BetaMixture(Utility):
         super().__init__()
         self.orders = [as_count(order, "each order", 0) for order in orders]
         if not self.orders or max(self.orders) > 16:
-            raise ValueError(f"orders must list numbers from 0 to 16, not {orders!r}")
+            raise ValueError(f"orders must list integers from 0 to 16, not {orders!r}")
         self.raw_weights = parameter(np.log(as_weights(weights, len(self.orders))))
 
     @property
@@ -86,26 +86,33 @@ class BetaMixture(Utility):
         log_p = logits.log_softmax(-1)
         return self._score(pick(log_p, y).exp(), pick(log_p, 1 - y).exp(), pick(log_p, y))
 
-    def _score(self, q: Tensor, miss: Tensor, log_q: Tensor) -> Tensor:
-        """Minus the integral of (1 − t) G''(t) from q to 1, which is a binomial tail."""
+    def _score(self, q: Tensor, one_minus_q: Tensor, log_q: Tensor) -> Tensor:
+        """Returns −∫(1 − t) G''(t) dt over [q, 1]: an incomplete beta function for each order.
+
+        For integer orders that function is a binomial tail probability.
+        """
         scores = []
         for a in self.orders:
-            tail = sum(comb(2 * a, j) * miss**j * q ** (2 * a - j) for j in range(a + 1, 2 * a + 1))
-            scores.append(-tail * (4**a / (a * comb(2 * a, a))) if a else log_q)
+            if a == 0:
+                scores.append(log_q)
+                continue
+            n = 2 * a
+            tail = sum(comb(n, j) * one_minus_q**j * q ** (n - j) for j in range(a + 1, n + 1))
+            scores.append(-tail * (4**a / (a * comb(n, a))))
         return torch.stack(scores, -1) @ self.raw_weights.to(q).softmax(-1)
 
 
 def preference_loss(
     margin: Tensor, G: Function | None = None, *, reduction: str = "mean"
 ) -> Tensor:
-    r"""The loss of a symmetric proper score, for the forecast that the first response wins.
+    r"""Returns the Bradley–Terry loss of reward margins, under a symmetric proper score.
 
     .. math:: \ell(m) = -S_{G^\ast}\big(\sigma(m), \text{first}\big)
 
-    Its expectation is least where :math:`\sigma(m)` is the true probability of the preference.
+    Its expectation is minimal where :math:`\sigma(m)` is the true probability of the preference.
 
     Arguments:
-        margin: The winner's reward less the loser's, :math:`m`, shape :math:`(*)`.
+        margin: The winner's reward minus the loser's, :math:`m`, shape :math:`(*)`.
         G: A binary utility, which is made :class:`Symmetric`; by default Shannon's, for which
             :math:`\ell = -\log \sigma(m)`.
         reduction: ``"mean"``, ``"sum"`` or ``"none"``.
@@ -114,7 +121,7 @@ def preference_loss(
         >>> preference_loss(torch.tensor([0.0, 2.0]), reduction="none")
         tensor([0.6931, 0.1269])
     """
-    _check_alike(margin=margin)
+    _check_same_shape(margin=margin)
     logits = torch.stack([margin, torch.zeros_like(margin)], -1)
     loss = ProperLoss(Symmetric(Shannon() if G is None else G), reduction=reduction)
     return loss(logits, torch.zeros_like(margin, dtype=torch.long))
@@ -130,7 +137,7 @@ def dpo_loss(
     G: Function | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    r"""Direct preference optimisation, or with ``G`` any other member of its family.
+    r"""Returns the loss of direct preference optimisation (DPO), or its analogue for ``G``.
 
     It is the :func:`preference_loss` of the margin
 
@@ -144,20 +151,20 @@ def dpo_loss(
         rejected: That of each losing response :math:`y_l`.
         reference_chosen: The winners' under the reference policy :math:`\pi_0`.
         reference_rejected: The losers' under it. No gradient reaches the reference.
-        beta: :math:`\beta > 0`, the price of straying from the reference.
+        beta: :math:`\beta > 0`, the weight of the KL penalty towards the reference.
 
     Example:
         >>> dpo_loss(*torch.tensor([-10.0, -30.0, -20.0, -20.0]))
         tensor(0.1269)
     """
-    _check_alike(
+    _check_same_shape(
         chosen=chosen,
         rejected=rejected,
         reference_chosen=reference_chosen,
         reference_rejected=reference_rejected,
     )
-    gap = (chosen - reference_chosen.detach()) - (rejected - reference_rejected.detach())
-    return preference_loss(as_number(beta, "beta", 1e-12) * gap, G, reduction=reduction)
+    difference = (chosen - reference_chosen.detach()) - (rejected - reference_rejected.detach())
+    return preference_loss(as_number(beta, "beta", 1e-12) * difference, G, reduction=reduction)
 
 
 def simpo_loss(
@@ -171,7 +178,7 @@ def simpo_loss(
     G: Function | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    r"""Simple preference optimisation, which needs no reference policy.
+    r"""Returns the loss of simple preference optimisation (SimPO), with no reference policy.
 
     It is the :func:`preference_loss` of the margin below. Unless :math:`\gamma = 0`, the two orders
     of a pair get probabilities that do not sum to 1, so the loss is not a proper score.
@@ -194,22 +201,22 @@ def simpo_loss(
         tensor(0.6931)
     """
     lengths = {"chosen_length": chosen_length, "rejected_length": rejected_length}
-    _check_alike(chosen=chosen, rejected=rejected, **lengths)
+    _check_same_shape(chosen=chosen, rejected=rejected, **lengths)
     for name, length in lengths.items():
         if (length <= 0).any():
             raise ValueError(f"{name} must be positive, but holds {length.min().item()}")
-    gap = chosen / chosen_length - rejected / rejected_length
-    margin = as_number(beta, "beta", 1e-12) * gap - as_number(gamma, "gamma")
+    difference = chosen / chosen_length - rejected / rejected_length
+    margin = as_number(beta, "beta", 1e-12) * difference - as_number(gamma, "gamma")
     return preference_loss(margin, G, reduction=reduction)
 
 
 def learn_preference_utility(
     train: ArrayLike, validation: ArrayLike, *, G: Function | None = None, **options: Any
 ) -> ConvexSum:
-    r"""Learns the symmetric :math:`G` whose loss best fits a linear reward to preferences.
+    r"""Returns the symmetric :math:`G` whose loss best trains a linear reward model.
 
     The reward is :math:`w \cdot \phi(y)`, for features :math:`\phi` such as a response's mean
-    hidden state. It is judged by a smooth count of the held-out pairs that it orders rightly,
+    hidden state. The objective is a smoothed pairwise accuracy on the validation set,
 
     .. math:: V = \operatorname{mean} \, \sigma\big(4 m / \operatorname{rms}(m)\big), \qquad
               m = w \cdot \big(\phi(y_w) - \phi(y_l)\big)
@@ -217,8 +224,8 @@ def learn_preference_utility(
     which no :math:`G` can raise merely by inflating the margins.
 
     Arguments:
-        train: The winner's features less the loser's, shape :math:`(n, d)`.
-        validation: The same for other pairs.
+        train: The winner's features minus the loser's, shape :math:`(n, d)`.
+        validation: The same for the validation set.
         G: The binary family to search; by default a :class:`BetaMixture`.
         options: Passed to :func:`~calibthesis.scoring.learn_utility`.
 
@@ -231,22 +238,20 @@ def learn_preference_utility(
         >>> G.parts[0].G.weights.shape
         torch.Size([4])
     """
-    fitted, held_out = (
-        as_matrix(train, "train", "(n, d)"),
-        as_matrix(validation, "validation", "(n, d)"),
-    )
-    if fitted.shape[1] != held_out.shape[1]:
+    train = as_matrix(train, "train", "(n, d)")
+    validation = as_matrix(validation, "validation", "(n, d)")
+    if train.shape[1] != validation.shape[1]:
         raise ValueError(
-            f"validation has {held_out.shape[1]} features, but train has {fitted.shape[1]}"
+            f"validation has {validation.shape[1]} features, but train has {train.shape[1]}"
         )
-    if len(fitted) < 2 or not fitted.any():
+    if len(train) < 2 or not train.any():
         raise ValueError("train must hold two pairs or more, and some whose features differ")
-    spread = np.sqrt(np.square(fitted).mean())
+    rms = np.sqrt(np.square(train).mean())
     return learn_utility(
-        _LinearReward(fitted.shape[1]),
-        _both_orders(fitted / spread),
-        _both_orders(held_out / spread),
-        utility=_agreement,
+        _LinearReward(train.shape[1]),
+        _alternate_order(train / rms),
+        _alternate_order(validation / rms),
+        utility=_smooth_accuracy,
         G=Symmetric(BetaMixture() if G is None else G),
         **options,
     )
@@ -257,23 +262,24 @@ class _LinearReward(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(features, 1))
 
-    def forward(self, gaps: Tensor) -> Tensor:
-        return nn.functional.pad(gaps @ self.weight, (0, 1))
+    def forward(self, differences: Tensor) -> Tensor:
+        return nn.functional.pad(differences @ self.weight, (0, 1))
 
 
-def _both_orders(gaps: Array) -> tuple[Array, Array]:
-    """Puts the loser first in every other pair, so that both outcomes occur."""
-    second = np.arange(len(gaps)) % 2
-    return gaps * (1 - 2 * second[:, None]), second
+def _alternate_order(differences: Array) -> tuple[Array, Array]:
+    """Returns features and labels with every other pair swapped, so that both classes occur."""
+    labels = np.arange(len(differences)) % 2
+    return differences * (1 - 2 * labels[:, None]), labels
 
 
-def _agreement(p: Tensor, y: Tensor) -> Tensor:
+def _smooth_accuracy(p: Tensor, y: Tensor) -> Tensor:
+    """Returns σ(4 m / rms(m)) for each pair, where m is the log odds of its label."""
     log_p = p.clamp(min=1e-30).log()
     margin = pick(log_p, y) - pick(log_p, 1 - y)
     return (4 * margin / (margin.square().mean() + 1e-12).sqrt()).sigmoid()
 
 
-def _check_alike(**tensors: Tensor) -> None:
+def _check_same_shape(**tensors: Tensor) -> None:
     first = next(iter(tensors))
     for name, tensor in tensors.items():
         if not isinstance(tensor, Tensor):
@@ -283,5 +289,5 @@ def _check_alike(**tensors: Tensor) -> None:
         if tensor.shape != tensors[first].shape:
             raise ValueError(
                 f"{name} has shape {tuple(tensor.shape)}, but {first} has shape "
-                f"{tuple(tensors[first].shape)}; each holds one number for a pair"
+                f"{tuple(tensors[first].shape)}; each must hold one number per pair"
             )

@@ -1,4 +1,4 @@
-"""Utilities that know which tokens are alike."""
+"""Utilities built from token embeddings, which give credit for similar tokens."""
 
 from collections.abc import Sequence
 
@@ -17,14 +17,14 @@ from calibthesis.scoring import ICNN, ConvexSum, MomentUtility, Quadratic, Shann
 
 
 def principal_directions(embeddings: ArrayLike, rank: int = 32) -> Array:
-    """Places tokens on a unit sphere of few dimensions, where those that are alike lie close.
+    """Returns the embeddings reduced by PCA and L2-normalised, shape ``(V, rank)``.
 
-    Embeddings share a large common part, and their lengths follow frequency. So they are centred
-    and scaled to length 1, projected on their leading principal components, and scaled again.
+    Embeddings share a large mean, and their norms depend on token frequency. So they are centred
+    and normalised, projected on their leading principal components, and normalised again.
 
     Arguments:
         embeddings: Shape :math:`(V, d)`.
-        rank: The dimensions to keep, if there are that many.
+        rank: The maximum number of principal components.
 
     Example:
         >>> principal_directions([[5, 1], [5, 2], [5, 9]], rank=1).round(3).ravel()
@@ -34,12 +34,12 @@ def principal_directions(embeddings: ArrayLike, rank: int = 32) -> Array:
     if not np.ptp(table, axis=0).any():
         raise ValueError("embeddings must differ between tokens, but all their rows are equal")
     table = normalize(table - table.mean(0), copy=False).astype(np.float32)
-    components = PCA(min(as_count(rank, "rank"), *table.shape), svd_solver="covariance_eigh")
-    return normalize(components.fit_transform(table))
+    pca = PCA(min(as_count(rank, "rank"), *table.shape), svd_solver="covariance_eigh")
+    return normalize(pca.fit_transform(table))
 
 
 def semantic_utility(embeddings: ArrayLike, *, rank: int = 32, strength: float = 1) -> ConvexSum:
-    r"""Returns Shannon's utility plus a low-rank quadratic, which charges less for near misses.
+    r"""Returns Shannon's utility plus a low-rank quadratic, which penalises near misses less.
 
     .. math:: G(p) = \sum_i p_i \log p_i + \lambda \|E^\top p\|^2, \qquad
               S(p, y) = \log p_y - \lambda \|E^\top p - E_y\|^2 + \lambda
@@ -55,7 +55,7 @@ def semantic_utility(embeddings: ArrayLike, *, rank: int = 32, strength: float =
         >>> bool(G.score(near, torch.tensor(0)) > G.score(far, torch.tensor(0)))
         True
     """
-    return _beside_shannon(Quadratic.from_factor(principal_directions(embeddings, rank)), strength)
+    return _shannon_plus(Quadratic.from_factor(principal_directions(embeddings, rank)), strength)
 
 
 def cluster_utility(
@@ -78,8 +78,8 @@ def cluster_utility(
     points = principal_directions(embeddings, rank)
     if as_count(clusters, "clusters", 2) > len(points):
         raise ValueError(f"clusters is {clusters}, but there are only {len(points)} tokens")
-    means = KMeans(clusters, n_init=1, random_state=integer_seed(random_state, "clusters"))
-    return _beside_shannon(ClusterEntropy(means.fit_predict(points)), strength)
+    kmeans = KMeans(clusters, n_init=1, random_state=integer_seed(random_state, "clusters"))
+    return _shannon_plus(ClusterEntropy(kmeans.fit_predict(points)), strength)
 
 
 def convex_network_utility(
@@ -103,9 +103,10 @@ def convex_network_utility(
         38
     """
     directions = principal_directions(embeddings, rank)
-    directions = np.pad(directions, [(0, 0), (0, directions.shape[1] == 1)])  # ICNN takes two
+    if directions.shape[1] == 1:  # an ICNN needs at least two inputs
+        directions = np.pad(directions, [(0, 0), (0, 1)])
     network = ICNN(directions.shape[1], hidden=hidden, random_state=random_state)
-    return _beside_shannon(_Projected(network, directions), strength)
+    return _shannon_plus(_Projected(network, directions), strength)
 
 
 class ClusterEntropy(Utility):
@@ -135,12 +136,12 @@ class ClusterEntropy(Utility):
 
     def score(self, logits: Tensor, y: Tensor) -> Tensor:
         clusters = self.clusters.to(logits.device)
-        inside = logits.where(clusters == clusters[y][..., None], -torch.inf)
-        return inside.logsumexp(-1) - logits.logsumexp(-1)
+        cluster_logits = logits.where(clusters == clusters[y][..., None], -torch.inf)
+        return cluster_logits.logsumexp(-1) - logits.logsumexp(-1)
 
 
 class _Projected(MomentUtility):
-    """A convex function of a linear map is convex."""
+    """G(p) = ICNN(Eᵀp), which is convex as a convex function of a linear map."""
 
     directions: Tensor
 
@@ -156,11 +157,11 @@ class _Projected(MomentUtility):
         return self.directions.to(like)
 
     def score_moments(self, log_p_y: Tensor, mean: Tensor, observed: Tensor) -> Tensor:
-        inputs = self.network.features(mean)
-        return self.network.score_moments(log_p_y, mean @ inputs, observed @ inputs)
+        input_weights = self.network.features(mean)
+        return self.network.score_moments(log_p_y, mean @ input_weights, observed @ input_weights)
 
 
-def _beside_shannon(term: Utility, strength: float) -> ConvexSum:
+def _shannon_plus(term: Utility, strength: float) -> ConvexSum:
     if as_number(strength, "strength") == 0:
         raise ValueError("strength must be above 0; at 0 the utility is Shannon()")
     return ConvexSum(Shannon(), term, weights=[1, strength])

@@ -14,7 +14,7 @@ from calibthesis.scoring._base import Function
 def sequence_score(
     logits: Tensor, target: Tensor, G: Function, *, ignore_index: int = -100
 ) -> Tensor:
-    r"""Sums a token score along each observed sequence; higher is better.
+    r"""Returns the sum of a token score along each sequence, shape ``(*)``; higher is better.
 
     .. math:: S(P, y) = \sum_t S_G\big(P(\cdot \mid y_{<t}), y_t\big)
 
@@ -40,7 +40,7 @@ def sequence_score(
 
 
 class SequenceKernel(nn.Module):
-    r"""A Gaussian kernel between sequences of tokens, compared place by place.
+    r"""A Gaussian (RBF) kernel between sequences of tokens, compared position by position.
 
     .. math:: k(x, y) = \exp\Big( -\frac{1}{2 s^2 T} \sum_t \|e(x_t) - e(y_t)\|^2 \Big)
 
@@ -71,13 +71,13 @@ class SequenceKernel(nn.Module):
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         x, y = x.clamp(min=-1), y.clamp(min=-1)
         if self.table is None:
-            squares = 2.0 * (x != y)
+            squared_distances = 2.0 * (x != y)
         else:
             table = self.table.to(x.device)
-            if (highest := int(max(x.max(), y.max()))) >= len(table) - 1:
-                raise ValueError(f"token {highest} has no embedding; there are {len(table) - 1}")
-            squares = (table[x] - table[y]).square().sum(-1)
-        return (-squares.mean(-1) / (2 * self.bandwidth**2)).exp()
+            if (max_id := int(max(x.max(), y.max()))) >= len(table) - 1:
+                raise ValueError(f"token {max_id} has no embedding; there are {len(table) - 1}")
+            squared_distances = (table[x] - table[y]).square().sum(-1)
+        return (-squared_distances.mean(-1) / (2 * self.bandwidth**2)).exp()
 
 
 def kernel_score(
@@ -87,19 +87,19 @@ def kernel_score(
     log_prob: Tensor | None = None,
     kernel: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> Tensor:
-    r"""Scores a model by the continuations that it samples; higher is better.
+    r"""Returns the kernel score of sampled continuations, as a U-statistic; higher is better.
 
     .. math:: \hat S = \frac{2}{M} \sum_i k(x_i, y) - \frac{1}{M(M-1)} \sum_{i \ne j} k(x_i, x_j)
 
     This is unbiased for the score of :math:`G(P) = \mathbb{E}\, k(X, X')`, which is proper for any
-    positive definite kernel. The second term rewards variety; without it the model would collapse.
+    positive definite kernel. The second term rewards diversity, which prevents mode collapse.
 
     Arguments:
         samples: Independent draws :math:`x_i`, at temperature 1, shape :math:`(*, M, T)`.
         target: The observed continuation :math:`y`, shape :math:`(*, T)`.
         log_prob: The model's log probability of each draw, shape :math:`(*, M)`. It leaves the
-            value as it is, and gives it an unbiased gradient, by the score-function estimator with
-            a baseline from the other draws. That takes :math:`M \ge 3`.
+            value as it is, and gives it an unbiased gradient, by the score-function estimator
+            (REINFORCE) with a leave-one-out baseline. That takes :math:`M \ge 3`.
         kernel: From two tensors of shape :math:`(*, T)` that broadcast, to :math:`(*)`. By default
             a :class:`SequenceKernel`.
 
@@ -115,21 +115,22 @@ def kernel_score(
             "samples and target must have shapes (*, M, T) and (*, T), "
             f"but have {tuple(samples.shape)} and {tuple(target.shape)}"
         )
-    draws, fewest = samples.shape[-2], 2 if log_prob is None else 3
-    if draws < fewest:
-        raise ValueError(f"samples must hold at least {fewest} draws, but holds {draws}")
+    draws, min_draws = samples.shape[-2], 2 if log_prob is None else 3
+    if draws < min_draws:
+        raise ValueError(f"samples must hold at least {min_draws} draws, but holds {draws}")
     kernel = kernel or SequenceKernel()
-    near = kernel(samples, target[..., None, :])
-    among = kernel(samples[..., None, :], samples[..., None, :, :])
-    crowding = among.sum(-1) - among.diagonal(0, -2, -1)
-    score = (2 * near - crowding / (draws - 1)).mean(-1)
+    to_target = kernel(samples, target[..., None, :])
+    gram = kernel(samples[..., None, :], samples[..., None, :, :])
+    to_others = gram.sum(-1) - gram.diagonal(0, -2, -1)
+    score = (2 * to_target - to_others / (draws - 1)).mean(-1)
     if log_prob is None:
         return score
-    if log_prob.shape != near.shape:
+    if log_prob.shape != to_target.shape:
         raise ValueError(
-            f"log_prob must have shape {tuple(near.shape)}, but has {tuple(log_prob.shape)}"
+            f"log_prob must have shape {tuple(to_target.shape)}, but has {tuple(log_prob.shape)}"
         )
-    others_near = (near.sum(-1, keepdim=True) - near) / (draws - 1)
-    others_crowding = (crowding.sum(-1, keepdim=True) - 2 * crowding) / (draws - 2)
-    advantage = 2 * (near - others_near) - 2 * (crowding - others_crowding) / (draws - 1)
+    target_baseline = (to_target.sum(-1, keepdim=True) - to_target) / (draws - 1)
+    others_baseline = (to_others.sum(-1, keepdim=True) - 2 * to_others) / (draws - 2)
+    repulsion = 2 * (to_others - others_baseline) / (draws - 1)
+    advantage = 2 * (to_target - target_baseline) - repulsion
     return score + (advantage.detach() * (log_prob - log_prob.detach())).mean(-1)

@@ -1,4 +1,4 @@
-"""Utilities that treat tokens unequally."""
+"""Per-token weights for weighted entropy, from unigram frequencies."""
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from calibthesis.scoring._tensors import as_weights, positive_parameter, softplu
 
 
 def frequency_weights(counts: ArrayLike, *, power: float = 0.5) -> Array:
-    r"""Returns weights for :class:`~calibthesis.scoring.WeightedEntropy` that favour rare tokens.
+    r"""Returns inverse-frequency weights for :class:`~calibthesis.scoring.WeightedEntropy`.
 
     .. math:: a_i \propto f_i^{-\gamma}, \qquad f_i \propto n_i + 1, \qquad \sum_i f_i a_i = 1
 
@@ -23,7 +23,7 @@ def frequency_weights(counts: ArrayLike, *, power: float = 0.5) -> Array:
         >>> frequency_weights([0, 3], power=1)
         array([2.5  , 0.625])
     """
-    frequencies = _frequencies(counts)
+    frequencies = _smoothed_frequencies(counts)
     weights = frequencies ** -as_number(power, "power", 0, 1)
     return weights / (frequencies @ weights)
 
@@ -37,23 +37,24 @@ def information_weights(counts: ArrayLike) -> Array:
         >>> information_weights([1, 0, 0]).round(3)
         array([0.667, 1.333, 1.333])
     """
-    frequencies = _frequencies(counts)
+    frequencies = _smoothed_frequencies(counts)
     return np.log(frequencies) / (frequencies @ np.log(frequencies))
 
 
 def frequency_bands(counts: ArrayLike, bands: int = 8) -> Array:
-    """Numbers tokens by bands that hold about equal shares of the text, the commonest first.
+    """Returns each token's frequency band, shape ``(V,)``; band 0 holds the most frequent tokens.
 
-    A token that fills several bands makes them one, so there may be fewer than ``bands``.
+    Bands are quantile bins of the unigram distribution, so each holds about the same probability.
+    A token that spans several bins merges them, so there may be fewer than ``bands``.
 
     Example:
         >>> frequency_bands([20, 51, 15, 14], 2)
         array([1, 0, 1, 1])
     """
-    frequencies = _frequencies(counts)
+    frequencies = _smoothed_frequencies(counts)
     order = np.argsort(-frequencies, kind="stable")
-    middle = (np.cumsum(frequencies[order]) - frequencies[order] / 2)[np.argsort(order)]
-    return np.unique(np.floor(middle * as_count(bands, "bands")), return_inverse=True)[1]
+    mid_cdf = (np.cumsum(frequencies[order]) - frequencies[order] / 2)[np.argsort(order)]
+    return np.unique(np.floor(mid_cdf * as_count(bands, "bands")), return_inverse=True)[1]
 
 
 class GroupedEntropy(WeightedEntropy):
@@ -63,7 +64,7 @@ class GroupedEntropy(WeightedEntropy):
 
     Arguments:
         groups: Each token's group :math:`g`, shape :math:`(V,)`, such as :func:`frequency_bands`.
-        weights: The starting :math:`a > 0`, in the order of the sorted groups; by default all 1.
+        weights: The initial :math:`a > 0`, in the order of the sorted groups; by default all 1.
 
     Example:
         >>> GroupedEntropy([0, 1, 1], weights=[1, 2]).weights.detach()
@@ -91,7 +92,8 @@ def token_groups(groups: ArrayLike, name: str) -> Tensor:
     return torch.from_numpy(as_groups(groups, np.shape(groups)[0], name)[0].astype(np.int64))
 
 
-def _frequencies(counts: ArrayLike) -> Array:
+def _smoothed_frequencies(counts: ArrayLike) -> Array:
+    """Returns unigram probabilities with add-one (Laplace) smoothing."""
     counts = as_vector(counts, "counts")
     require(counts >= 0, counts, "counts", "zero or more")
     if len(counts) < 2:

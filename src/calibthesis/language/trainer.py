@@ -15,7 +15,7 @@ class ProperTrainer(Trainer):
     """Trains a causal language model on :func:`~calibthesis.language.causal_lm_loss`.
 
     It takes ``Trainer``'s arguments and the utility ``G``, and runs on one device. With
-    :class:`~calibthesis.scoring.Shannon` it trains as ``Trainer`` does. Training never builds all
+    :class:`~calibthesis.scoring.Shannon` it trains as ``Trainer`` does. Training never holds all
     the logits; evaluation does, in a second pass, for ``predict`` and ``compute_metrics``.
 
     Label smoothing is refused, since it makes any score improper, and so is ``compute_loss_func``.

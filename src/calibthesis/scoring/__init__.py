@@ -1,6 +1,17 @@
 """Proper scoring rules from convex utilities, and learning one for a task.
 
-Scores are rewards, and losses are their negatives. Equation numbers are the thesis proposal's.
+Scores are rewards, and losses are their negatives. Equation numbers are the thesis proposal's. A
+*utility* is the convex function G of the Savage representation: a negative generalised entropy.
+
+Modules:
+
+- ``_base``: the base classes, sums of utilities, and the Savage representation.
+- ``_entropies``, ``_quadratic``, ``_powers``, ``_decision``, ``_icnn``: the families of utilities.
+- ``_loss``: a score as a torch loss. ``_moments``: its fused softmax, with custom derivatives.
+- ``_fit``, ``_learn``, ``_hypergradient``: bilevel optimisation of a utility; the inner problem,
+  the outer loop, and implicit differentiation.
+- ``_counterexample``: random search for a violation of propriety.
+- ``_tensors``: input validation and numerical helpers.
 """
 
 from calibthesis.scoring._base import ConvexSum, MomentUtility, Utility, savage_score

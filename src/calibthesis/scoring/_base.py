@@ -1,4 +1,4 @@
-"""What a utility is, and the Savage representation that turns one into a score."""
+"""Base classes of utilities, and the Savage representation of a proper scoring rule."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ from calibthesis.scoring._tensors import (
     as_vectors,
     as_weights,
     full_precision,
-    log_range,
+    max_log_ratio,
     positive_parameter,
     softplus,
 )
@@ -41,13 +41,12 @@ class Utility(nn.Module):
         r"""Returns :math:`S(\operatorname{softmax}(z), y)`, without checking its arguments.
 
         Logits or log probabilities have shape :math:`(*, m)`, and classes :math:`(*)`. A utility
-        with no closed form differentiates ``forward``. It then reads a probability below
-        :math:`e^{-40}`, or :math:`e^{-300}` in float64, as that floor, and gives it the gradient
-        found there.
+        with no closed form differentiates ``forward``. It then clamps probabilities at
+        :math:`e^{-40}`, or :math:`e^{-300}` in float64, with a straight-through gradient.
         """
         log_p = logits.log_softmax(-1).clamp(min=torch.finfo(logits.dtype).min)
-        floored = log_p.detach().clamp(min=-log_range(logits)) + (log_p - log_p.detach())
-        return tangent_score(self, floored.exp(), y)
+        clamped = log_p.detach().clamp(min=-max_log_ratio(logits)) + (log_p - log_p.detach())
+        return tangent_score(self, clamped.exp(), y)
 
 
 class MomentUtility(Utility):
@@ -74,11 +73,14 @@ class MomentUtility(Utility):
         raise NotImplementedError
 
     def score_moments(self, log_p_y: Tensor, mean: Tensor, observed: Tensor) -> Tensor:
-        r"""Scores from :math:`\log p_y`, and :math:`F^\top p` and :math:`F_y`, each ``(*, k)``."""
+        r"""Returns scores from :math:`\log p_y`, :math:`F^\top p` and :math:`F_y`.
+
+        ``log_p_y`` has shape ``(*)``. ``mean`` and ``observed`` have shape ``(*, k)``.
+        """
         raise NotImplementedError
 
     def score(self, logits: Tensor, y: Tensor) -> Tensor:
-        return self.score_moments(*_summarise(logits, y, self.features(logits)))
+        return self.score_moments(*_score_inputs(logits, y, self.features(logits)))
 
 
 class ConvexSum(Utility):
@@ -119,26 +121,26 @@ class ConvexSum(Utility):
         return (torch.stack([part(p) for part in self.parts], -1) * self.weights.to(p)).sum(-1)
 
     def score(self, logits: Tensor, y: Tensor) -> Tensor:
-        terms = list(self._terms(logits))
-        fast = [part for _, part in terms if isinstance(part, MomentUtility)]
-        shared = iter(_score_together(fast, logits, y) if fast else [])
+        terms = list(self._flattened_terms(logits))
+        moment_parts = [part for _, part in terms if isinstance(part, MomentUtility)]
+        fused = iter(_fused_scores(moment_parts, logits, y) if moment_parts else [])
         first, *rest = [
-            weight * (next(shared) if isinstance(part, MomentUtility) else part.score(logits, y))
+            weight * (next(fused) if isinstance(part, MomentUtility) else part.score(logits, y))
             for weight, part in terms
         ]
         return sum(rest, first)
 
-    def _terms(self, like: Tensor) -> Iterator[tuple[Tensor, Any]]:
-        """Each weight and part, with inner sums opened."""
+    def _flattened_terms(self, like: Tensor) -> Iterator[tuple[Tensor, Any]]:
+        """Yields each weight and part, with nested sums expanded."""
         for weight, part in zip(self.weights.to(like), self.parts, strict=True):
             if type(part) is ConvexSum:
-                yield from ((weight * inner, leaf) for inner, leaf in part._terms(like))
+                yield from ((weight * inner, leaf) for inner, leaf in part._flattened_terms(like))
             else:
                 yield weight, part
 
 
 def savage_score(G: Function, p: Tensor, y: Tensor) -> Tensor:
-    r"""Scores forecasts by the tangent to :math:`G`; higher is better (Eq. 3.3).
+    r"""Returns the Savage representation of the score of :math:`G`; higher is better (Eq. 3.3).
 
     .. math:: S(p, y) = G(p) + \nabla G(p) \cdot (e_y - p)
 
@@ -169,7 +171,7 @@ def savage_score(G: Function, p: Tensor, y: Tensor) -> Tensor:
         row = p.detach()[~valid][0]
         raise ValueError(
             "p must hold probabilities that sum to 1 along its last axis, "
-            f"but a row has the sum {row.sum():.4g} and the least value {row.min():.4g}"
+            f"but a row has sum {row.sum():.4g} and minimum {row.min():.4g}"
         )
     with full_precision(p):
         if type(utility).score is Utility.score:
@@ -178,26 +180,27 @@ def savage_score(G: Function, p: Tensor, y: Tensor) -> Tensor:
 
 
 def tangent_score(G: Function, p: Tensor, y: Tensor) -> Tensor:
-    """Eq. 3.3 by autograd, whether or not the caller is recording gradients."""
-    recording = torch.is_grad_enabled()
+    """Returns G(p) + ∇G(p)·(e_y − p) by autograd, even under ``no_grad`` or inference mode."""
+    grad_enabled = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
-        point = p if recording and p.requires_grad else p.detach().clone().requires_grad_()
+        point = p if grad_enabled and p.requires_grad else p.detach().clone().requires_grad_()
         value = G(point)
         if not isinstance(value, Tensor) or value.shape != y.shape:
             found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
             raise ValueError(f"G must map shape {tuple(p.shape)} to {tuple(y.shape)}, not {found}")
         if not value.requires_grad:
             raise ValueError("G must be differentiable by torch, but its value has no gradient")
-        (slope,) = torch.autograd.grad(
-            value.sum(), point, create_graph=recording, materialize_grads=True
+        (grad,) = torch.autograd.grad(
+            value.sum(), point, create_graph=grad_enabled, materialize_grads=True
         )
-        tracked = p.requires_grad or (recording and _is_trainable(G, p))
-    step = (torch.arange(p.shape[-1], device=p.device) == y[..., None]).to(p) - p
-    score = value + (slope.where((p > 0) | (step != 0), 0) * step).sum(-1)  # 0 log 0 is 0
-    return score if tracked else score.detach()
+        needs_grad = p.requires_grad or (grad_enabled and _is_trainable(G, p))
+    residual = (torch.arange(p.shape[-1], device=p.device) == y[..., None]).to(p) - p
+    score = value + (grad.where((p > 0) | (residual != 0), 0) * residual).sum(-1)  # 0 log 0 is 0
+    return score if needs_grad else score.detach()
 
 
 def as_utility(G: Function) -> Utility:
+    """Returns ``G`` as a module, wrapping a plain function."""
     if isinstance(G, type) or not callable(G):
         raise ValueError(f"G must be a function or a utility, such as Shannon(), not {G!r}")
     return G if isinstance(G, Utility) else _Wrapped(G)
@@ -213,20 +216,22 @@ class _Wrapped(Utility):
 
 
 def _is_trainable(G: Function, p: Tensor) -> bool:
-    """Whether G holds tensors that need gradients; a closure shows them only in its value."""
+    """Returns whether G has parameters that require grad, including any in a closure."""
     return G(p.detach()).requires_grad
 
 
-def _summarise(logits: Tensor, y: Tensor, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _score_inputs(logits: Tensor, y: Tensor, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the arguments of ``score_moments``: log p[y], p @ features and features[y]."""
     log_p_y, mean = moments(logits, y, features)
     return log_p_y, mean, features.index_select(0, y.flatten()).reshape(mean.shape)
 
 
-def _score_together(parts: Sequence[MomentUtility], logits: Tensor, y: Tensor) -> list[Tensor]:
+def _fused_scores(parts: Sequence[MomentUtility], logits: Tensor, y: Tensor) -> list[Tensor]:
+    """Returns each part's scores, from one softmax and one product with all their features."""
     blocks = [part.features(logits) for part in parts]
     widths = [block.shape[1] for block in blocks]
-    filled = [block for block in blocks if block.shape[1]] or blocks[:1]
-    features = filled[0] if len(filled) == 1 else torch.cat(filled, 1)
-    log_p_y, mean, observed = _summarise(logits, y, features)
-    shares = zip(parts, mean.split(widths, -1), observed.split(widths, -1), strict=True)
-    return [part.score_moments(log_p_y, *share) for part, *share in shares]
+    nonempty = [block for block in blocks if block.shape[1]] or blocks[:1]
+    features = nonempty[0] if len(nonempty) == 1 else torch.cat(nonempty, 1)
+    log_p_y, mean, observed = _score_inputs(logits, y, features)
+    per_part = zip(parts, mean.split(widths, -1), observed.split(widths, -1), strict=True)
+    return [part.score_moments(log_p_y, *pair) for part, *pair in per_part]

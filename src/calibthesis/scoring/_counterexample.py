@@ -1,4 +1,4 @@
-"""Searches for proof that a score or a loss is not proper."""
+"""Random search for a counterexample to the propriety of a score or a loss."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -15,13 +15,13 @@ from calibthesis.scoring._base import Function
 from calibthesis.scoring._fit import Loss
 from calibthesis.scoring._loss import ProperLoss
 
-STARTS = 64
-LARGEST_LOGIT = 8
+N_CHAINS = 64
+MAX_LOGIT = 8
 
 
 @dataclass(frozen=True)
 class Counterexample:
-    """When classes follow ``truth``, stating ``report`` beats the truth by ``gain`` on average."""
+    """If labels follow ``truth``, predicting ``report`` raises the expected score by ``gain``."""
 
     truth: Array
     report: Array
@@ -36,21 +36,21 @@ def find_counterexample(
     steps: int = 100,
     random_state: Seed = 0,
 ) -> Counterexample | None:
-    r"""Looks for distributions with :math:`S(P, Q) > S(Q, Q)`, which no proper score has.
+    r"""Returns distributions with :math:`S(P, Q) > S(Q, Q)`, which no proper score has, or None.
 
-    A random search moves pairs :math:`(P, Q)` towards the largest gain per squared distance, so
-    that it homes in on slight faults too. It runs on the CPU, and costs :math:`O(m^2)` a step.
+    Stochastic hill climbing in 64 chains maximises :math:`(S(P, Q) - S(Q, Q)) / \|P - Q\|^2`. The
+    ratio lets it find small violations too. It runs on the CPU, and costs :math:`O(m^2)` a step.
 
     Arguments:
         m: The number of classes.
         G: A differentiable function of probabilities, whose Savage score is checked.
         loss: Instead of ``G``, a map from logits :math:`(n, m)` and classes :math:`(n,)` to a loss
-            for each row. It needs no gradient. A module's ``reduction`` is set aside.
-        steps: The length of the search.
+            for each row. It needs no gradient. A module's ``reduction`` is ignored.
+        steps: The number of iterations.
         random_state: Seeds the search.
 
     Returns:
-        The largest gain found that rounding cannot explain, or ``None``, which is no proof.
+        The largest gain found beyond rounding error. ``None`` does not prove propriety.
 
     Example:
         >>> weighted = nn.CrossEntropyLoss(weight=torch.tensor([1.0, 4.0]))
@@ -65,29 +65,31 @@ def find_counterexample(
         loss = ProperLoss(G)
     elif G is not None or loss is None:
         raise ValueError("give either G or loss")
-    table, rounding = _tabulate(loss, m)
-    rng, found = generator(random_state, "counterexample"), None
-    pairs, merits = np.zeros((STARTS, 2, m)), np.full(STARTS, -np.inf)
+    per_class_loss, rtol = _per_class_loss(loss, m)
+    rng, best = generator(random_state, "counterexample"), None
+    pairs, objectives = np.zeros((N_CHAINS, 2, m)), np.full(N_CHAINS, -np.inf)
     for _ in range(as_count(steps, "steps")):
-        together, apart = 10 ** rng.uniform(-2, 1, (2, STARTS, 1, 1))
-        move = together * rng.normal(size=(STARTS, 1, m)) + apart * rng.normal(size=pairs.shape)
-        tried = (pairs + move).clip(-LARGEST_LOGIT, LARGEST_LOGIT)
-        truth, report = softmax(tried, -1).swapaxes(0, 1)
-        honest, other = losses = table(tried).swapaxes(0, 1)
-        gain = (truth * (honest - other)).sum(-1)
-        size = (truth * np.abs(losses)).sum((0, -1))
-        sure = gain - rounding * (size + np.median(size))
-        if sure.max() > 0:
-            row = np.where(sure > 0, gain, 0).argmax()
-            if found is None or gain[row] > found.gain:
-                found = Counterexample(truth[row], report[row], float(gain[row]))
-        merit = sure / (np.square(truth - report).sum(-1) + 1e-12)
-        better = merit > merits
-        pairs[better], merits[better] = tried[better], merit[better]
-    return found
+        # Log-uniform step sizes, for noise that moves both logit vectors and noise that parts them.
+        shared_std, own_std = 10 ** rng.uniform(-2, 1, (2, N_CHAINS, 1, 1))
+        shared_noise = shared_std * rng.normal(size=(N_CHAINS, 1, m))
+        noise = shared_noise + own_std * rng.normal(size=pairs.shape)
+        proposals = (pairs + noise).clip(-MAX_LOGIT, MAX_LOGIT)
+        truth, report = softmax(proposals, -1).swapaxes(0, 1)
+        truth_loss, report_loss = losses = per_class_loss(proposals).swapaxes(0, 1)
+        gain = (truth * (truth_loss - report_loss)).sum(-1)
+        magnitude = (truth * np.abs(losses)).sum((0, -1))
+        gain_lower_bound = gain - rtol * (magnitude + np.median(magnitude))
+        if gain_lower_bound.max() > 0:
+            chain = np.where(gain_lower_bound > 0, gain, 0).argmax()
+            if best is None or gain[chain] > best.gain:
+                best = Counterexample(truth[chain], report[chain], float(gain[chain]))
+        objective = gain_lower_bound / (np.square(truth - report).sum(-1) + 1e-12)
+        accepted = objective > objectives
+        pairs[accepted], objectives[accepted] = proposals[accepted], objective[accepted]
+    return best
 
 
-def _tabulate(loss: Loss, m: int) -> tuple[Callable[[Array], Array], float]:
+def _per_class_loss(loss: Loss, m: int) -> tuple[Callable[[Array], Array], float]:
     """Returns a map from logits to the loss under each class, and its relative rounding error."""
     if isinstance(loss, nn.Module):
         loss = deepcopy(loss).to("cpu", torch.float64).eval()
@@ -95,15 +97,15 @@ def _tabulate(loss: Loss, m: int) -> tuple[Callable[[Array], Array], float]:
             loss.reduction = "none"  # type: ignore[assignment]
     dtype, y = torch.float64, torch.arange(m, device="cpu")
     try:
-        probe = loss(y.new_zeros(m, m, dtype=dtype), y)
+        output = loss(y.new_zeros(m, m, dtype=dtype), y)
     except RuntimeError:  # the function holds float32 tensors of its own
         dtype = torch.float32
-        probe = loss(y.new_zeros(m, m, dtype=dtype), y)
-    if not isinstance(probe, torch.Tensor) or probe.shape != y.shape:
+        output = loss(y.new_zeros(m, m, dtype=dtype), y)
+    if not isinstance(output, torch.Tensor) or output.shape != y.shape:
         raise ValueError("loss must return a tensor with one value for each row, not their mean")
 
     @torch.no_grad()
-    def table(logits: Array) -> Array:
+    def per_class_loss(logits: Array) -> Array:
         rows = torch.from_numpy(logits).to(dtype).reshape(-1, m)
         blocks = [
             loss(block.repeat_interleave(m, 0), y.repeat(len(block)))
@@ -111,7 +113,7 @@ def _tabulate(loss: Loss, m: int) -> tuple[Callable[[Array], Array], float]:
         ]
         values = torch.cat(blocks).double().numpy().reshape(logits.shape)
         if not np.isfinite(values).all():
-            raise ValueError("the loss must be finite for positive probabilities, but is not")
+            raise ValueError("the loss must be finite for positive probabilities")
         return values
 
-    return table, 1e-9 if dtype == probe.dtype == torch.float64 else 1e-5
+    return per_class_loss, 1e-9 if dtype == output.dtype == torch.float64 else 1e-5

@@ -10,17 +10,17 @@ from calibthesis.scoring._tensors import as_vectors, pick
 
 
 class DecisionUtility(MomentUtility):
-    r"""What the best action is expected to pay (Eq. 3.12–3.16), with the maximum smoothed.
+    r"""The expected payoff of the Bayes action, smoothed by log-sum-exp (Eq. 3.12–3.16).
 
     .. math:: G(p) = \tau \log \sum_a \exp \Big( \sum_y p_y U(y, a) / \tau \Big)
 
     At :math:`\tau = 0`, :math:`G` is the plain maximum and :math:`S(p, y) = U(y, a_p)`, the payoff
-    of the Bayes action. That score judges decisions, but has no gradient to train on.
+    of the Bayes action. That score evaluates decisions, but has no gradient to train on.
 
     Arguments:
         payoff: :math:`U`, shape :math:`(m, A)`: a row for each class, a column for each action.
-        temperature: :math:`\tau`, in the payoff's units. By default a tenth of the stake, which is
-            the gap between a class's best and worst payoffs, averaged over the classes.
+        temperature: :math:`\tau`, in the payoff's units. By default a tenth of ``stake``, the
+            range of a class's payoffs (maximum minus minimum), averaged over the classes.
 
     Example:
         >>> G = DecisionUtility([[0, -1], [-4, 0]], temperature=0)  # a miss costs four false alarms

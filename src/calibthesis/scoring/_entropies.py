@@ -7,7 +7,13 @@ from torch import Tensor
 
 from calibthesis._checks import as_count
 from calibthesis.scoring._base import MomentUtility, Utility
-from calibthesis.scoring._tensors import as_weights, log_range, pick, positive_parameter, softplus
+from calibthesis.scoring._tensors import (
+    as_weights,
+    max_log_ratio,
+    pick,
+    positive_parameter,
+    softplus,
+)
 
 
 class Shannon(MomentUtility):
@@ -38,11 +44,11 @@ class WeightedEntropy(MomentUtility):
 
     .. math:: G(p) = \sum_i a_i p_i \log p_i, \qquad S(p, y) = a_y \log p_y + a_y - a \cdot p
 
-    Class-weighted cross-entropy lacks the last term, and is improper for want of it.
+    Class-weighted cross-entropy lacks the last term, and so is improper.
 
     Arguments:
         m: The number of classes.
-        weights: The starting :math:`a > 0`, shape :math:`(m,)`; by default all 1.
+        weights: The initial :math:`a > 0`, shape :math:`(m,)`; by default all 1.
 
     Example:
         >>> WeightedEntropy(2, weights=[1, 3])(torch.tensor([0.5, 0.5])).detach()
@@ -70,21 +76,21 @@ class WeightedEntropy(MomentUtility):
 
 
 class MatrixEntropy(Utility):
-    r"""Eq. 3.17 with a full matrix: a positive diagonal plus the Laplacian of a graph.
+    r"""Entropy with a full matrix: a positive diagonal plus a graph Laplacian (Eq. 3.17).
 
     .. math::
         G(p) = p^\top A \log p = \sum_i a_i p_i \log p_i \qquad
              {} + \sum_{i<j} w_{ij} (p_i - p_j) \log \frac{p_i}{p_j}
 
-    The score is that of :class:`WeightedEntropy`, less :math:`\sum_j w_{yj} (r_j - 1 + \log r_j)`
+    The score is that of :class:`WeightedEntropy`, minus :math:`\sum_j w_{yj} (r_j - 1 + \log r_j)`
     for the ratios :math:`r_j = p_j / p_y`. It is exact while every ratio is below :math:`e^{40}`,
-    or :math:`e^{300}` in float64, and continues along its tangent in :math:`\log r_j` beyond.
+    or :math:`e^{300}` in float64, and is extrapolated linearly in :math:`\log r_j` beyond.
 
     :math:`G` is infinite where a probability is zero. So classes cannot be masked, and the loss has
     no lower bound on separable data. Gradients grow with the ratios; clip them in training.
 
     Arguments:
-        m: The number of classes. At first :math:`a_i = 1` and :math:`w_{ij} = 0.01 / m`.
+        m: The number of classes. Initially :math:`a_i = 1` and :math:`w_{ij} = 0.01 / m`.
 
     Example:
         >>> MatrixEntropy(2).matrix.detach()
@@ -101,23 +107,24 @@ class MatrixEntropy(Utility):
     @property
     def matrix(self) -> Tensor:
         """The current :math:`A`, shape :math:`(m, m)`."""
-        edges = self._edges(self.raw_edges)
-        return torch.diag(self.diagonal.weights + edges.sum(1)) - edges
+        adjacency = self._adjacency(self.raw_edges)
+        return torch.diag(self.diagonal.weights + adjacency.sum(1)) - adjacency
 
     def forward(self, p: Tensor) -> Tensor:
-        edges, log_p = self._edges(p), p.clamp(min=torch.finfo(p.dtype).tiny).log()
-        return self.diagonal(p) + ((p * edges.sum(1) - p @ edges) * log_p).sum(-1)
+        adjacency, log_p = self._adjacency(p), p.clamp(min=torch.finfo(p.dtype).tiny).log()
+        return self.diagonal(p) + ((p * adjacency.sum(1) - p @ adjacency) * log_p).sum(-1)
 
     def score(self, logits: Tensor, y: Tensor) -> Tensor:
         log_ratio = logits - pick(logits, y)[..., None]
-        held = log_ratio.clamp(max=log_range(logits))
-        beyond = (log_ratio - log_range(logits)).relu()
-        excess = held.exp() * (1 + beyond) - 1 + log_ratio
-        edges = self._edges(logits).index_select(0, y.reshape(-1)).reshape(logits.shape)
-        charge = (edges * excess).sum(-1).where(~pick(logits, y).isneginf(), torch.inf)
-        return self.diagonal.score(logits, y) - charge
+        clamped = log_ratio.clamp(max=max_log_ratio(logits))
+        overshoot = (log_ratio - max_log_ratio(logits)).relu()
+        pairwise = clamped.exp() * (1 + overshoot) - 1 + log_ratio
+        adjacency = self._adjacency(logits).index_select(0, y.reshape(-1)).reshape(logits.shape)
+        penalty = (adjacency * pairwise).sum(-1).where(~pick(logits, y).isneginf(), torch.inf)
+        return self.diagonal.score(logits, y) - penalty
 
-    def _edges(self, like: Tensor) -> Tensor:
+    def _adjacency(self, like: Tensor) -> Tensor:
+        """Returns the symmetric edge weights w, with a zero diagonal, shape (m, m)."""
         upper = softplus(self.raw_edges.to(like)).triu(1)
         return upper + upper.T
 

@@ -1,4 +1,4 @@
-"""Fits a classifier to a loss: the inner problem of learning a utility."""
+"""Full-batch training by L-BFGS: the inner problem of learning a utility."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -23,7 +23,7 @@ def fit_classifier(
     steps: int = 100,
     device: str | torch.device = "auto",
 ) -> nn.Module:
-    r"""Returns a copy of ``model`` that is fitted to ``loss`` by L-BFGS, on all rows at once.
+    r"""Returns a copy of ``model`` fitted to ``loss`` by full-batch L-BFGS.
 
     .. math:: \min_\theta \; \ell(f_\theta(X), y) + \tfrac{\lambda}{2} \|\theta\|^2
 
@@ -33,10 +33,10 @@ def fit_classifier(
         model: Maps ``X`` to logits, shape :math:`(*, m)`. Frozen parameters stay as they are. The
             copy is in evaluation mode, so dropout is off and batch statistics are fixed.
         train: ``X``, and classes ``y`` of shape :math:`(*)`, as arrays or tensors.
-        loss: Maps logits and classes to one number, as :class:`ProperLoss` does.
+        loss: Maps logits and classes to a scalar, as :class:`ProperLoss` does.
         weight_decay: :math:`\lambda`.
-        steps: The most iterations.
-        device: Where to fit, and where the copy stays.
+        steps: The maximum number of iterations.
+        device: The device for training, and of the returned copy.
 
     Example:
         >>> from calibthesis.scoring import Brier, ProperLoss
@@ -45,18 +45,20 @@ def fit_classifier(
         >>> round(model.bias.softmax(-1)[1].item(), 2)
         0.75
     """
-    model = working_copy(model, device)
-    X, y = as_rows(train, "train", model)
-    decay = as_number(weight_decay, "weight_decay")
-    minimise(lambda: loss(model(X), y), trainable(model), decay, as_count(steps, "steps"))
+    model = copy_for_training(model, device)
+    X, y = as_dataset(train, "train", model)
+    weight_decay, steps = as_number(weight_decay, "weight_decay"), as_count(steps, "steps")
+    minimise_lbfgs(lambda: loss(model(X), y), trainable_parameters(model), weight_decay, steps)
     return model
 
 
 @torch.enable_grad()
-def minimise(loss: Callable[[], Tensor], weights: list[Tensor], decay: float, steps: int) -> None:
-    """Moves ``weights`` in place."""
+def minimise_lbfgs(
+    loss: Callable[[], Tensor], parameters: list[Tensor], weight_decay: float, steps: int
+) -> None:
+    """Minimises ``loss() + weight_decay / 2 * ‖parameters‖²``, updating them in place."""
     optimiser = torch.optim.LBFGS(
-        weights,
+        parameters,
         max_iter=steps,
         max_eval=steps + 20,
         history_size=10,
@@ -65,37 +67,42 @@ def minimise(loss: Callable[[], Tensor], weights: list[Tensor], decay: float, st
         line_search_fn="strong_wolfe",
     )
 
-    def evaluate() -> Tensor:
+    def closure() -> Tensor:
         value = loss()
-        if value.ndim or not value.isfinite():
-            raise ValueError(f"the training loss must be one finite number, but is {value}")
-        slopes = torch.autograd.grad(value, weights, materialize_grads=True)
+        if value.ndim > 0 or not value.isfinite():
+            raise ValueError(f"the training loss must be a finite scalar, but is {value}")
+        grads = torch.autograd.grad(value, parameters, materialize_grads=True)
         with torch.no_grad():
-            for weight, slope in zip(weights, slopes, strict=True):
-                weight.grad = slope.add(weight, alpha=decay).contiguous()
-            return value + decay / 2 * sum(weight.square().sum() for weight in weights)
+            for parameter, grad in zip(parameters, grads, strict=True):
+                parameter.grad = grad.add(parameter, alpha=weight_decay).contiguous()
+            return value + weight_decay / 2 * sum(p.square().sum() for p in parameters)
 
-    optimiser.step(evaluate)
+    optimiser.step(closure)
     optimiser.zero_grad()
 
 
-def trainable(module: nn.Module) -> list[Tensor]:
-    return [weight for weight in module.parameters() if weight.requires_grad]
+def trainable_parameters(module: nn.Module) -> list[Tensor]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
-def working_copy(model: nn.Module, device: str | torch.device) -> nn.Module:
-    if not isinstance(model, nn.Module) or not trainable(model):
+def copy_for_training(model: nn.Module, device: str | torch.device) -> nn.Module:
+    """Returns a deep copy of the model on ``device``, in evaluation mode."""
+    if not isinstance(model, nn.Module) or not trainable_parameters(model):
         raise ValueError(f"model must be a torch module with parameters to train, not {model!r}")
     return deepcopy(model).to(resolve_device(device)).eval()
 
 
-def as_rows(rows: tuple[Any, Any], name: str, model: nn.Module) -> tuple[Tensor, Tensor]:
-    """Moves both to the model. Integer features stay integers in a tensor, or for an embedding."""
-    if not isinstance(rows, tuple | list) or len(rows) != 2:
-        raise ValueError(f"{name} must be a pair (X, y), not {type(rows).__name__}")
-    like = trainable(model)[0]
+def as_dataset(dataset: tuple[Any, Any], name: str, model: nn.Module) -> tuple[Tensor, Tensor]:
+    """Returns X and y as tensors on the model's device.
+
+    X takes the model's dtype, unless it holds token ids: integers that come as a tensor, or that
+    go to a model with an embedding layer.
+    """
+    if not isinstance(dataset, tuple | list) or len(dataset) != 2:
+        raise ValueError(f"{name} must be a pair (X, y), not {type(dataset).__name__}")
+    like = trainable_parameters(model)[0]
     try:
-        X, y = (v if isinstance(v, Tensor) else torch.from_numpy(np.array(v)) for v in rows)
+        X, y = (v if isinstance(v, Tensor) else torch.from_numpy(np.array(v)) for v in dataset)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold arrays of numbers: {error}") from None
     if X.ndim == 0 or y.ndim == 0 or len(X) == 0:
@@ -103,7 +110,7 @@ def as_rows(rows: tuple[Any, Any], name: str, model: nn.Module) -> tuple[Tensor,
     check_rows(y, f"y of {name}", len(X))
     if not X.isfinite().all():
         raise ValueError(f"X of {name} must be finite (no NaN or infinity)")
-    tokens = not X.is_floating_point() and (
-        isinstance(rows[0], Tensor) or any(isinstance(m, nn.Embedding) for m in model.modules())
+    are_token_ids = not X.is_floating_point() and (
+        isinstance(dataset[0], Tensor) or any(isinstance(m, nn.Embedding) for m in model.modules())
     )
-    return X.detach().to(like.device, X.dtype if tokens else like.dtype), y.to(like.device)
+    return X.detach().to(like.device, X.dtype if are_token_ids else like.dtype), y.to(like.device)

@@ -27,9 +27,9 @@ class ICNN(MomentUtility):
     Arguments:
         m: The number of classes.
         hidden: The width of each layer.
-        sharpness: The size of :math:`W` at the start. Each unit then bends :math:`G` along a
-            random plane through the simplex, over a distance of about ``1 / sharpness``.
-        random_state: Seeds the start.
+        sharpness: The initial scale of :math:`W`. Each unit then curves :math:`G` across a random
+            hyperplane through the simplex, over a distance of about ``1 / sharpness``.
+        random_state: Seeds the initialisation.
 
     Example:
         >>> import torch
@@ -54,27 +54,28 @@ class ICNN(MomentUtility):
         rng, units = generator(random_state, "icnn"), sum(self.hidden)
         normals = rng.normal(size=(m, units))
         normals /= normals.std(0) * 2
-        anchors = rng.dirichlet(np.full(m, 2 / m), units).T
-        planes = normals - (normals * anchors).sum(0)
-        self.inputs = parameter(as_number(sharpness, "sharpness") * planes)
+        points = rng.dirichlet(np.full(m, 2 / m), units).T
+        hyperplanes = normals - (normals * points).sum(0)
+        # W of all layers side by side, then the inverse softplus of each U and of u.
+        self.inputs = parameter(as_number(sharpness, "sharpness") * hyperplanes)
         self.raw_links = nn.ParameterList(
-            positive_parameter(np.full((before, after), 1 / before))
-            for before, after in pairwise([*self.hidden, 1])
+            positive_parameter(np.full((fan_in, fan_out), 1 / fan_in))
+            for fan_in, fan_out in pairwise([*self.hidden, 1])
         )
 
     def forward(self, p: Tensor) -> Tensor:
         mean = p @ self.features(p)
-        return self.score_moments(p[..., 0], mean, mean)  # a tangent touches G at its own point
+        return self.score_moments(p[..., 0], mean, mean)  # with no tangent, this is G(p)
 
     def features(self, like: Tensor) -> Tensor:
         return self.inputs.to(like)
 
     def score_moments(self, log_p_y: Tensor, mean: Tensor, observed: Tensor) -> Tensor:
-        """Carries each layer's value, and its change along :math:`e_y - p`, to the output."""
-        levels, steps = mean.split(self.hidden, -1), (observed - mean).split(self.hidden, -1)
-        *links, output = (softplus(raw.to(mean)) for raw in self.raw_links)
-        level, step = levels[0], steps[0]
-        for link, next_level, next_step in zip(links, levels[1:], steps[1:], strict=True):
-            step = next_step + (level.sigmoid() * step) @ link
-            level = next_level + softplus(level) @ link
-        return softplus(level).addcmul(level.sigmoid(), step) @ output.squeeze(1)
+        r"""Returns :math:`G(p) + \nabla G(p) \cdot (e_y - p)`, by forward-mode differentiation."""
+        primals, tangents = mean.split(self.hidden, -1), (observed - mean).split(self.hidden, -1)
+        *weights, output_weight = (softplus(raw.to(mean)) for raw in self.raw_links)
+        z, dz = primals[0], tangents[0]  # a layer's pre-activation, and its directional derivative
+        for weight, primal, tangent in zip(weights, primals[1:], tangents[1:], strict=True):
+            dz = tangent + (z.sigmoid() * dz) @ weight
+            z = primal + softplus(z) @ weight
+        return softplus(z).addcmul(z.sigmoid(), dz) @ output_weight.squeeze(1)

@@ -1,4 +1,4 @@
-"""Learns a utility by implicit differentiation of the fit that it leads to."""
+"""Bilevel optimisation of a utility: gradient ascent on the validation objective."""
 
 from collections.abc import Callable
 from copy import copy, deepcopy
@@ -16,11 +16,16 @@ from calibthesis._random import Seed, generator
 from calibthesis.scoring._base import ConvexSum, Function, Utility, as_utility
 from calibthesis.scoring._decision import DecisionUtility
 from calibthesis.scoring._entropies import Shannon, WeightedEntropy
-from calibthesis.scoring._fit import Loss, as_rows, minimise, trainable, working_copy
+from calibthesis.scoring._fit import (
+    Loss,
+    as_dataset,
+    copy_for_training,
+    minimise_lbfgs,
+    trainable_parameters,
+)
+from calibthesis.scoring._hypergradient import hypergradient_surrogate
 from calibthesis.scoring._icnn import ICNN
-from calibthesis.scoring._tensors import as_labels, as_vectors
-
-IGNORED = -100
+from calibthesis.scoring._tensors import IGNORE_INDEX, as_labels, as_vectors
 
 
 @torch.enable_grad()
@@ -44,7 +49,7 @@ def learn_utility(
     random_state: Seed = 0,
     device: str | torch.device = "auto",
 ) -> ConvexSum:
-    r"""Learns the :math:`G` whose loss trains ``model`` best for a task.
+    r"""Returns the :math:`G` whose loss trains ``model`` best for a task, by bilevel optimisation.
 
     .. math:: \max_\phi V(\theta_\phi), \qquad
               \theta_\phi = \arg\min_\theta L(\theta, \phi), \qquad
@@ -53,45 +58,46 @@ def learn_utility(
     :math:`L` is the training loss under :math:`G_\phi`, with weight decay. :math:`V` is the mean on
     the validation rows of ``utility``, or of the score of ``DecisionUtility(payoff)``; given
     neither, it is the log likelihood. The model is first fitted to the cross-entropy. Each step
-    then refits it to :math:`G_\phi`, solves for the inverse by conjugate gradients, and moves
-    :math:`\phi` by Adam.
+    then refits it to :math:`G_\phi`, computes the hypergradient by implicit differentiation with
+    conjugate gradients, and updates :math:`\phi` by Adam.
 
     By default every pass takes all rows, and the model is fitted by L-BFGS. With ``batch_size``
     each pass takes a new random batch, and the model is fitted by Adam, so neither the time nor the
     memory of a step grows with the rows. Adam needs more ``warmup_steps`` and ``inner_steps``.
 
-    :math:`G` is held at Shannon's scale, or it would merely learn to undo the weight decay. Its
-    scale is the mean of :math:`G` over the training labels, smoothed by 1%, less :math:`G` at their
-    mean.
+    :math:`G` is normalised to Shannon's scale, or it would merely learn to undo the weight decay.
+    The scale is the Jensen gap over the one-hot training labels, with 1% label smoothing: the mean
+    of :math:`G` minus :math:`G` of the mean.
 
     Arguments:
         model: Maps ``X`` to logits, shape :math:`(*, m)`. It is copied, as by
             :func:`fit_classifier`, and must be twice differentiable.
         train: ``X``, and classes ``y`` of shape :math:`(*)`. A class of -100 is ignored.
-        validation: Other rows, in the same form.
+        validation: The validation set, in the same form.
         payoff: What each action pays under each class, shape :math:`(m, A)`.
         utility: Maps probabilities :math:`(n, m)` and classes :math:`(n,)` to rewards,
             differentiably.
-        G: The family to search, at its starting point; it is copied. By default the sum of a
+        G: The family to search, at its initial parameters; it is copied. By default the sum of a
             :class:`WeightedEntropy`, an :class:`ICNN` of one layer and, given a payoff, its
             :class:`DecisionUtility`.
         steps: Updates of :math:`\phi`.
-        learning_rate: Adam's.
+        learning_rate: Adam's learning rate for :math:`\phi`.
         weight_decay: On the model's parameters, as in :func:`fit_classifier`.
         warmup_steps: Updates of the model on the cross-entropy; 0 for a model already fitted.
         inner_steps: Updates of the model in each refit.
-        solver_steps: The most conjugate-gradient iterations in each step.
+        solver_steps: The maximum number of conjugate-gradient iterations in each step.
         batch_size: The rows of ``X`` in a batch.
-        model_learning_rate: Adam's for the model, given ``batch_size``.
+        model_learning_rate: Adam's learning rate for the model, given ``batch_size``.
         callback: Called after each refit with the step, :math:`V`, :math:`G` and the model. The
             last two change afterwards, so copy what you keep.
         random_state: Seeds the default family, and the batches.
-        device: Where to compute, and where the result stays.
+        device: The device for training, and of the result.
 
     Returns:
         The :math:`G` of the step with the highest :math:`V`. It is a sum whose one weight sets the
-        scale, and whose ``parts[0]`` is the member of the family. Batches are too noisy to choose
-        by, so with them both learning rates fall to zero, and the last :math:`G` is returned.
+        scale, and whose ``parts[0]`` is the member of the family. Minibatch estimates of
+        :math:`V` are too noisy to select by, so with ``batch_size`` both learning rates decay
+        linearly to zero, and the last :math:`G` is returned.
 
     Example:
         >>> from calibthesis.scoring import ProperLoss
@@ -105,107 +111,119 @@ def learn_utility(
     """
     if payoff is not None and utility is not None:
         raise ValueError("give payoff or utility, not both")
-    steps, rate = as_count(steps, "steps"), as_number(learning_rate, "learning_rate")
-    decay = as_number(weight_decay, "weight_decay")
+    steps, learning_rate = as_count(steps, "steps"), as_number(learning_rate, "learning_rate")
+    weight_decay = as_number(weight_decay, "weight_decay")
     as_count(warmup_steps, "warmup_steps", 0)
     as_count(inner_steps, "inner_steps")
     as_count(solver_steps, "solver_steps")
-    model = working_copy(model, device)
-    weights = trainable(model)
-    size = None if batch_size is None else as_count(batch_size, "batch_size")
-    rng = generator(random_state, "batches") if size else None
-    fitted = _Rows(model, train, "train", size, rng)
-    held_out = _Rows(model, validation, "validation", size, rng)
+    model = copy_for_training(model, device)
+    parameters = trainable_parameters(model)
+    batch_size = None if batch_size is None else as_count(batch_size, "batch_size")
+    rng = None if batch_size is None else generator(random_state, "batches")
+    train_set = _Dataset(model, train, "train", batch_size, rng)
+    validation_set = _Dataset(model, validation, "validation", batch_size, rng)
     task = None if payoff is None else DecisionUtility(payoff)
     for name, given in (("payoff", task), ("G", None if G is None else as_utility(G))):
-        if given is not None and given.classes not in (None, fitted.classes):
+        if given is not None and given.classes not in (None, train_set.classes):
             raise ValueError(
-                f"{name} is for {given.classes} classes, but the model gives {fitted.classes}"
+                f"{name} is for {given.classes} classes, but the model gives {train_set.classes}"
             )
-    family = _default_family(fitted.classes, task, random_state) if G is None else as_utility(G)
-    if not trainable(family):
+    family = _default_family(train_set.classes, task, random_state) if G is None else as_utility(G)
+    if not trainable_parameters(family):
         raise ValueError("G has no parameters to learn; try ConvexSum(G, WeightedEntropy(m))")
-    family = deepcopy(family).to(fitted.y.device)
-    optimiser = torch.optim.Adam(trainable(family), rate, betas=(0.7, 0.99), eps=1e-12)
-    scale = _Scale(fitted.counted(), fitted.classes)
-    model_rate = as_number(model_learning_rate, "model_learning_rate")
-    descent = torch.optim.Adam(weights, model_rate, weight_decay=decay)
+    family = deepcopy(family).to(train_set.y.device)
+    outer_optimiser = torch.optim.Adam(
+        trainable_parameters(family), learning_rate, betas=(0.7, 0.99), eps=1e-12
+    )
+    scale = _RelativeScale(train_set.labels(), train_set.classes)
+    model_learning_rate = as_number(model_learning_rate, "model_learning_rate")
+    inner_optimiser = torch.optim.Adam(parameters, model_learning_rate, weight_decay=weight_decay)
 
     def refit(G: Utility, updates: int) -> None:
-        if not size:
-            return minimise(partial(fitted.loss, G), weights, decay, updates)
+        if batch_size is None:
+            return minimise_lbfgs(partial(train_set.loss, G), parameters, weight_decay, updates)
         for _ in range(updates):
-            descent.zero_grad()
-            fitted.batch().loss(G).backward(inputs=weights)
-            descent.step()
+            inner_optimiser.zero_grad()
+            train_set.batch().loss(G).backward(inputs=parameters)
+            inner_optimiser.step()
 
     # The fused kernels of attention and of recurrent layers have no second derivative.
     with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
-        if warmup_steps:
+        if warmup_steps > 0:
             refit(Shannon(), warmup_steps)
-        best: tuple[float, ConvexSum] | None = None
+        best, best_value = None, -np.inf
         for step in range(steps + 1):
-            current = ConvexSum(deepcopy(family), weights=[1 / scale(family).item()])
-            current.to(fitted.y.device).requires_grad_(False)
-            if size:
-                left = 1 - step / (steps + 1)
-                optimiser.param_groups[0]["lr"] = rate * left
-                descent.param_groups[0]["lr"] = model_rate * left
-            refit(current, inner_steps)
-            value = _value(held_out.batch(), task, utility)
-            if best is None or size or value.item() > best[0]:
-                best = value.item(), current
+            normalised = ConvexSum(deepcopy(family), weights=[1 / scale(family).item()])
+            normalised.to(train_set.y.device).requires_grad_(False)
+            if batch_size is not None:
+                lr_factor = 1 - step / (steps + 1)
+                outer_optimiser.param_groups[0]["lr"] = learning_rate * lr_factor
+                inner_optimiser.param_groups[0]["lr"] = model_learning_rate * lr_factor
+            refit(normalised, inner_steps)
+            value = _validation_objective(validation_set.batch(), task, utility)
+            if best is None or batch_size is not None or value.item() > best_value:
+                best, best_value = normalised, value.item()
             if callback is not None:
-                callback(step, value.item(), current, model)
+                callback(step, value.item(), normalised, model)
             if step < steps:
-                optimiser.zero_grad()
-                loss = fitted.batch().loss(family) / scale(family)
-                surrogate = _surrogate(loss, value, weights, decay, solver_steps)
-                surrogate.backward(inputs=trainable(family))
-                optimiser.step()
+                outer_optimiser.zero_grad()
+                loss = train_set.batch().loss(family) / scale(family)
+                surrogate = hypergradient_surrogate(
+                    loss, value, parameters, weight_decay, solver_steps
+                )
+                surrogate.backward(inputs=trainable_parameters(family))
+                outer_optimiser.step()
     assert best is not None
-    for kept, original in zip(best[1].parts.parameters(), family.parameters(), strict=True):
-        kept.requires_grad_(original.requires_grad).grad = None
-    return best[1]
+    for parameter, original in zip(best.parts.parameters(), family.parameters(), strict=True):
+        parameter.requires_grad_(original.requires_grad).grad = None
+    return best
 
 
-class _Rows:
-    """Rows, with the model's current logits for the classes in them that count."""
+class _Dataset:
+    """Inputs and labels, with the model's current logits for the labels that are not ignored."""
 
     def __init__(
-        self, model: nn.Module, rows: tuple[Any, Any], name: str, size: int | None, rng: Any
+        self,
+        model: nn.Module,
+        dataset: tuple[Any, Any],
+        name: str,
+        batch_size: int | None,
+        rng: Any,
     ) -> None:
-        self.model, self.size, self.rng = model, size, rng
-        X, y = as_rows(rows, name, model)
-        self.X = X[:size]
+        self.model, self.batch_size, self.rng = model, batch_size, rng
+        X, y = as_dataset(dataset, name, model)
+        self.X = X[:batch_size]
         with torch.no_grad():
             logits = self._output()
-        if size:
+        if batch_size is not None:
             logits = logits[:1].expand(len(X), *logits.shape[1:])
-        self.X, self.y = X, as_labels(y, f"y of {name}", logits, IGNORED)
-        self.classes, counts = logits.shape[-1], self.y != IGNORED
-        self.whole = bool(counts.all())
-        self.useful = np.flatnonzero(counts.reshape(len(X), -1).any(1).cpu().numpy())
-        if len(self.useful) == 0:
-            raise ValueError(f"every class in {name} is {IGNORED}, so no row counts")
+        self.X, self.y = X, as_labels(y, f"y of {name}", logits, IGNORE_INDEX)
+        self.classes, labelled = logits.shape[-1], self.y != IGNORE_INDEX
+        self.none_ignored = bool(labelled.all())
+        self.labelled_rows = np.flatnonzero(labelled.reshape(len(X), -1).any(1).cpu().numpy())
+        if len(self.labelled_rows) == 0:
+            raise ValueError(f"every label in {name} is {IGNORE_INDEX}, which is ignored")
 
     def batch(self) -> Self:
-        if self.size is None or self.size >= len(self.X):
+        """Returns a random minibatch of rows that have a label, or all rows if they fit in one."""
+        if self.batch_size is None or self.batch_size >= len(self.X):
             return self
-        chosen = self.rng.choice(self.useful, min(self.size, len(self.useful)), replace=False)
-        part, index = copy(self), torch.as_tensor(chosen, device=self.y.device)
-        part.X, part.y = self.X[index], self.y[index]
-        return part
+        chosen = self.rng.choice(
+            self.labelled_rows, min(self.batch_size, len(self.labelled_rows)), replace=False
+        )
+        batch, index = copy(self), torch.as_tensor(chosen, device=self.y.device)
+        batch.X, batch.y = self.X[index], self.y[index]
+        return batch
 
-    def counted(self) -> Tensor:
-        return self.y.flatten() if self.whole else self.y[self.y != IGNORED]
+    def labels(self) -> Tensor:
+        return self.y.flatten() if self.none_ignored else self.y[self.y != IGNORE_INDEX]
 
     def logits(self) -> Tensor:
         logits = self._output().reshape(-1, self.classes)
-        return logits if self.whole else logits[self.y.flatten() != IGNORED]
+        return logits if self.none_ignored else logits[self.y.flatten() != IGNORE_INDEX]
 
     def loss(self, G: Utility) -> Tensor:
-        return -G.score(self.logits(), self.counted()).mean()
+        return -G.score(self.logits(), self.labels()).mean()
 
     def _output(self) -> Tensor:
         output = self.model(self.X)
@@ -214,29 +232,34 @@ class _Rows:
         return as_vectors(output, "the model's output")
 
 
-class _Scale:
-    """Jensen's gap of G over the labels, relative to Shannon's. Linear terms in G cancel."""
+class _RelativeScale:
+    """The Jensen gap E[G(Y)] − G(E[Y]) of the smoothed labels Y, divided by Shannon's.
+
+    Linear terms in G, which do not affect training, cancel.
+    """
 
     def __init__(self, y: Tensor, classes: int) -> None:
         present, counts = y.unique(return_counts=True)
         if len(present) < 2:
             raise ValueError("y of train must hold two classes or more, but holds one")
-        self.shares = counts / len(y)
-        corners = (
+        self.frequencies = counts / len(y)
+        smoothed_labels = (
             0.99 * (torch.arange(classes, device=y.device) == present[:, None]) + 0.01 / classes
         )
-        self.points = torch.cat([corners, self.shares[None] @ corners])
-        self.unit = self._gap(Shannon())
+        self.points = torch.cat([smoothed_labels, self.frequencies[None] @ smoothed_labels])
+        self.shannon_gap = self._jensen_gap(Shannon())
 
     def __call__(self, G: Utility) -> Tensor:
-        scale = self._gap(G) / self.unit
+        scale = self._jensen_gap(G) / self.shannon_gap
         if not scale > 0:
-            raise ValueError(f"G must be convex and not flat, but its scale is {scale.item():.3g}")
+            raise ValueError(
+                f"G must be convex and not linear, but its scale is {scale.item():.3g}"
+            )
         return scale
 
-    def _gap(self, G: Utility) -> Tensor:
+    def _jensen_gap(self, G: Utility) -> Tensor:
         values = G(self.points)
-        return (self.shares * (values[:-1] - values[-1])).sum()
+        return (self.frequencies * (values[:-1] - values[-1])).sum()
 
 
 def _default_family(m: int, task: DecisionUtility | None, random_state: Seed) -> ConvexSum:
@@ -246,45 +269,16 @@ def _default_family(m: int, task: DecisionUtility | None, random_state: Seed) ->
     return ConvexSum(*parts, DecisionUtility(task.payoff / task.stake), weights=[1, 0.1, 1])
 
 
-def _value(rows: _Rows, task: DecisionUtility | None, utility: Loss | None) -> Tensor:
+def _validation_objective(
+    dataset: _Dataset, task: DecisionUtility | None, utility: Loss | None
+) -> Tensor:
+    """Returns V, the mean reward on the data set, differentiable in the model's parameters."""
     if utility is None:
-        rewards = (task or Shannon()).score(rows.logits(), rows.counted())
+        rewards = (task or Shannon()).score(dataset.logits(), dataset.labels())
     else:
-        rewards = utility(rows.logits().softmax(-1), rows.counted())
+        rewards = utility(dataset.logits().softmax(-1), dataset.labels())
     if not isinstance(rewards, Tensor) or not rewards.requires_grad:
         raise ValueError("utility must be differentiable by torch; for hard decisions give payoff")
     if not rewards.isfinite().all():
-        raise ValueError("the utility of the validation rows must be finite, but is not")
+        raise ValueError("the utility of the validation set must be finite, but is NaN or infinite")
     return rewards.mean()
-
-
-def _surrogate(
-    loss: Tensor, value: Tensor, weights: list[Tensor], decay: float, steps: int
-) -> Tensor:
-    """A number whose gradient in G's parameters is that of minus ``value`` at the optimum."""
-
-    def gradient(of: Tensor, **options: Any) -> Tensor:
-        slopes = torch.autograd.grad(of, weights, materialize_grads=True, **options)
-        return torch.cat([slope.flatten() for slope in slopes])
-
-    slope = gradient(loss, create_graph=True)
-    return slope @ _conjugate_gradients(
-        lambda v: gradient(slope @ v, retain_graph=True) + decay * v, gradient(value), steps
-    )
-
-
-def _conjugate_gradients(times: Function, target: Tensor, steps: int) -> Tensor:
-    """Solves ``times(x) = target``, but stops at a direction that does not curve upwards."""
-    x, residual, direction = torch.zeros_like(target), target, target
-    start = size = target @ target
-    for step in range(steps):
-        image = times(direction)
-        curvature = direction @ image
-        if not curvature > 0:
-            return x if step else target
-        x, residual = x + size / curvature * direction, residual - size / curvature * image
-        previous, size = size, residual @ residual
-        if size < 1e-4 * start:
-            break
-        direction = residual + size / previous * direction
-    return x

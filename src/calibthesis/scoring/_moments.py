@@ -1,4 +1,4 @@
-"""One pass over the logits for all that most scores need."""
+"""A fused softmax that gives log p[y] and expected features, with custom derivatives."""
 
 import inspect
 from typing import Any
@@ -20,7 +20,7 @@ def moments(logits: Tensor, y: Tensor, features: Tensor) -> tuple[Tensor, Tensor
 
 
 class _Moments(torch.autograd.Function):
-    """Makes two arrays as large as the logits, where autograd would make seven.
+    """Allocates two tensors as large as the logits, where autograd would allocate seven.
 
     ``p`` is an output so that the backward pass, which reads it, can itself be differentiated.
     """
@@ -40,29 +40,31 @@ class _Moments(torch.autograd.Function):
         ctx.save_for_forward(*inputs[1:], *output[1:])
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Tensor | None) -> tuple[Tensor, None, Tensor | None]:
+    def backward(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor, None, Tensor | None]:
         y, features, mean, p = ctx.saved_tensors
-        by_log, by_mean, by_p = slopes
-        by_mean = torch.zeros_like(mean) if by_mean is None else by_mean
-        centre = (by_mean * mean).sum(-1, keepdim=True)
-        slope = (by_mean @ features.T).sub_(centre if by_log is None else centre + by_log[:, None])
-        if by_p is not None:
-            slope = slope + (by_p - (by_p * p).sum(-1, keepdim=True))
-        by_logits = slope.mul_(p)
-        if by_log is not None:
-            by_logits.scatter_add_(-1, y[:, None], by_log[:, None])
-        return by_logits, None, p.T @ by_mean if ctx.needs_input_grad[2] else None
+        grad_log_p_y, grad_mean, grad_p = grad_outputs
+        grad_mean = torch.zeros_like(mean) if grad_mean is None else grad_mean
+        offset = (grad_mean * mean).sum(-1, keepdim=True)
+        if grad_log_p_y is not None:
+            offset = offset + grad_log_p_y[:, None]
+        centred = (grad_mean @ features.T).sub_(offset)  # softmax's VJP is p * (g - p·g)
+        if grad_p is not None:
+            centred = centred + (grad_p - (grad_p * p).sum(-1, keepdim=True))
+        grad_logits = centred.mul_(p)
+        if grad_log_p_y is not None:
+            grad_logits.scatter_add_(-1, y[:, None], grad_log_p_y[:, None])
+        return grad_logits, None, p.T @ grad_mean if ctx.needs_input_grad[2] else None
 
     @staticmethod
-    def jvp(ctx: Any, *steps: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         y, features, _, p = ctx.saved_tensors
-        of_logits, _, of_features = steps
-        of_logits = torch.zeros_like(p) if of_logits is None else of_logits
-        of_log_p = of_logits - (p * of_logits).sum(-1, keepdim=True)
-        of_p = p * of_log_p
-        of_mean = of_p @ features + (0 if of_features is None else p @ of_features)
-        return pick(of_log_p, y), of_mean, of_p
+        d_logits, _, d_features = tangents
+        d_logits = torch.zeros_like(p) if d_logits is None else d_logits
+        d_log_p = d_logits - (p * d_logits).sum(-1, keepdim=True)
+        d_p = p * d_log_p
+        d_mean = d_p @ features + (0 if d_features is None else p @ d_features)
+        return pick(d_log_p, y), d_mean, d_p
 
 
-# Torch would work this out again on every call, at a tenth of the cost of a small batch.
+# Torch would recompute the signature on every call, at a tenth of the cost of a small batch.
 vars(_Moments.forward)["__signature__"] = inspect.signature(_Moments.forward)

@@ -13,7 +13,7 @@ from calibthesis.scoring._tensors import parameter, pick
 
 
 class Brier(Utility):
-    r"""The squared norm, whose loss is the squared error less 1.
+    r"""The squared norm, for the quadratic score: its loss is the Brier score minus 1.
 
     .. math:: G(p) = \|p\|^2, \qquad S(p, y) = 2 p_y - \|p\|^2 = 1 - \|e_y - p\|^2
 
@@ -32,7 +32,7 @@ class Brier(Utility):
 
 
 class Spherical(Utility):
-    r"""The norm.
+    r"""The Euclidean norm, for the spherical score.
 
     .. math:: G(p) = \|p\|, \qquad S(p, y) = p_y / \|p\|
 
@@ -51,7 +51,7 @@ class Spherical(Utility):
 
 
 class Quadratic(MomentUtility):
-    r"""A quadratic form with :math:`A = E E^\top`, which is never built (Eq. 3.18).
+    r"""A quadratic form with :math:`A = E E^\top`, which is never materialised (Eq. 3.18).
 
     .. math:: G(p) = p^\top A p, \qquad S(p, y) = \|E_y\|^2 - \|E^\top p - E_y\|^2
 
@@ -63,7 +63,7 @@ class Quadratic(MomentUtility):
         m: The number of classes.
         rank: The columns of :math:`E`, which starts at random. By default it starts as the
             :math:`m \times m` identity, which gives :class:`Brier`.
-        random_state: Seeds the start.
+        random_state: Seeds the initialisation.
 
     Example:
         >>> Quadratic(1000, rank=8).factor.shape
@@ -81,10 +81,10 @@ class Quadratic(MomentUtility):
 
     @classmethod
     def from_factor(cls, factor: ArrayLike) -> Self:
-        """Starts from a copy of :math:`E`, shape :math:`(m, r)`, such as embeddings."""
-        start = as_matrix(factor, "factor", "(m, r)")
-        utility = cls(len(start), 1)
-        utility.factor = parameter(start)
+        """Returns the utility with a copy of :math:`E`, shape :math:`(m, r)`, e.g. embeddings."""
+        initial = as_matrix(factor, "factor", "(m, r)")
+        utility = cls(len(initial), 1)
+        utility.factor = parameter(initial)
         return utility
 
     def forward(self, p: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Checks of the tensors that scores take, and parameters that stay positive."""
+"""Validation of logits and labels, precision, and the softplus parametrisation."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from calibthesis._checks import Array, as_vector, require
 from calibthesis._training.device import readable
 
+IGNORE_INDEX = -100  # as in torch's cross_entropy
+
 
 def as_vectors(values: Any, name: str, classes: int | None = None) -> Tensor:
-    """Returns shape ``(*, m)``, in float32 or better."""
+    """Returns logits or probabilities as a tensor of shape ``(*, m)``, in float32 or float64."""
     if not isinstance(values, Tensor):
         values = torch.from_numpy(np.array(values, dtype=float))
     if values.ndim == 0 or values.shape[-1] < 2 or classes not in (None, values.shape[-1]):
@@ -23,15 +25,15 @@ def as_vectors(values: Any, name: str, classes: int | None = None) -> Tensor:
     return values if values.dtype == torch.float64 else values.float()
 
 
-def as_labels(labels: Any, name: str, vectors: Tensor, ignored: int | None = None) -> Tensor:
-    """Returns a class for each of ``vectors``, on their device."""
-    return read_labels(labels, name, vectors, ignored)[0]
+def as_labels(labels: Any, name: str, vectors: Tensor, ignore_index: int | None = None) -> Tensor:
+    """Returns an int64 label for each of ``vectors``, on their device."""
+    return validate_labels(labels, name, vectors, ignore_index)[0]
 
 
-def read_labels(
-    labels: Any, name: str, vectors: Tensor, ignored: int | None
+def validate_labels(
+    labels: Any, name: str, vectors: Tensor, ignore_index: int | None
 ) -> tuple[Tensor, bool]:
-    """Also says whether it is sure that none is ignored."""
+    """Returns the labels as :func:`as_labels` does, and True if certainly none is ignored."""
     labels = torch.as_tensor(labels, device=vectors.device)
     *shape, classes = vectors.shape
     if labels.is_floating_point() or labels.is_complex():
@@ -46,33 +48,38 @@ def read_labels(
         return labels, False
     low, high = torch.stack(labels.aminmax()).tolist() if labels.numel() else (0, 0)
     if low >= 0 and high < classes:
-        return labels, ignored is None or not low <= ignored <= high
-    wrong = (labels < 0) | (labels >= classes)
-    if len(found := labels[wrong if ignored is None else wrong & (labels != ignored)]):
+        return labels, ignore_index is None or not low <= ignore_index <= high
+    invalid = (labels < 0) | (labels >= classes)
+    if ignore_index is not None:
+        invalid &= labels != ignore_index
+    if len(found := labels[invalid]) > 0:
         raise ValueError(f"{name} must be a class from 0 to {classes - 1}, but holds {found[0]}")
     return labels, False
 
 
-def autocasts(like: Tensor) -> bool:
+def autocast_enabled(like: Tensor) -> bool:
     return like.device.type != "meta" and torch.is_autocast_enabled(like.device.type)
 
 
 def full_precision(like: Tensor) -> AbstractContextManager:
-    return torch.autocast(like.device.type, enabled=False) if autocasts(like) else nullcontext()
+    """Returns a context that disables autocast on the device of ``like``."""
+    return (
+        torch.autocast(like.device.type, enabled=False) if autocast_enabled(like) else nullcontext()
+    )
 
 
 def pick(vectors: Tensor, y: Tensor) -> Tensor:
-    """Entry ``y`` of each vector."""
+    """Returns entry ``y`` of each vector, shape ``(*)``."""
     return vectors.gather(-1, y[..., None])[..., 0]
 
 
-def log_range(like: Tensor) -> float:
-    """The log of a ratio whose square is still a number in this precision."""
+def max_log_ratio(like: Tensor) -> float:
+    """Returns the log of a ratio whose square does not overflow the dtype of ``like``."""
     return 300.0 if like.dtype == torch.float64 else 40.0
 
 
 def softplus(x: Tensor) -> Tensor:
-    """Torch's own switch to a straight line, at 20, is a step that float64 can see."""
+    """Returns log(1 + eˣ). Torch's default threshold of 20 is a discontinuity in float64."""
     return nn.functional.softplus(x, threshold=40)
 
 
@@ -81,11 +88,12 @@ def parameter(values: Array) -> nn.Parameter:
 
 
 def positive_parameter(values: Array) -> nn.Parameter:
-    """The parameter whose softplus is ``values``."""
+    """Returns the unconstrained parameter whose softplus is ``values``."""
     return parameter(values + np.log(-np.expm1(-values)))
 
 
 def as_weights(weights: Any, count: int) -> Array:
+    """Returns ``count`` positive weights; by default all 1."""
     weights = np.ones(count) if weights is None else as_vector(weights, "weights", count)
     require(weights > 0, weights, "weights", "positive")
     return weights

@@ -1,7 +1,7 @@
-"""Gives routing weights an event to predict, and calibrates them to it."""
+"""Temperature scaling of routing weights, as forecasts of which ablation hurts most."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,8 @@ from calibthesis.forecasts._class import IGNORED, ClassForecast, class_codes
 from calibthesis.metrics import log_score
 from calibthesis.metrics._classification import as_labels
 from calibthesis.recalibrate import TemperatureScaler
-from calibthesis.softmoe._layer import PARTS, Part, SoftMoE, weights
-from calibthesis.softmoe._models import Inputs, intercepted, layers_of
+from calibthesis.softmoe._layer import PARTS, Part, SoftMoE, routing_softmax
+from calibthesis.softmoe._models import Inputs, override_arguments, soft_moe_layers
 
 
 def routing_weights(
@@ -36,8 +36,12 @@ def routing_weights(
         >>> dispatch[0, 0].tolist(), combine[0, 0].tolist()
         ([0.25, 0.25], [0.5, 0.5])
     """
-    routing = _routing(model, _find(model, layer, "experts"), Inputs(x, keywords, batch_size))
-    return from_tensor(weights(*routing, "tokens")), from_tensor(weights(*routing, "experts"))
+    routing = _routing_logits(
+        model, _resolve_layer(model, layer, "experts"), Inputs(x, keywords, batch_size)
+    )
+    return from_tensor(routing_softmax(*routing, "tokens")), from_tensor(
+        routing_softmax(*routing, "experts")
+    )
 
 
 def routing_shares(
@@ -56,7 +60,7 @@ def routing_shares(
         x: Inputs, with ``n`` rows.
         of: ``"experts"`` or ``"tokens"``.
         layer: One of the model's layers; by default the first.
-        batch_size: Rows to run at once.
+        batch_size: The batch size for inference.
         keywords: More of the model's arguments with ``n`` rows, such as ``mask``.
 
     Example:
@@ -64,8 +68,10 @@ def routing_shares(
         >>> routing_shares(model, torch.zeros(1, 4, 3))
         array([[0.5, 0.5]], dtype=float32)
     """
-    layer = _find(model, layer, of)
-    return from_tensor(layer._shares(*_routing(model, layer, Inputs(x, keywords, batch_size)), of))
+    layer = _resolve_layer(model, layer, of)
+    return from_tensor(
+        layer._shares(*_routing_logits(model, layer, Inputs(x, keywords, batch_size)), of)
+    )
 
 
 def removal_damage(
@@ -78,13 +84,13 @@ def removal_damage(
     batch_size: int = 1024,
     **keywords: Tensor,
 ) -> Array:
-    r"""Removes each expert or token of one layer in turn, and measures the harm to each input.
+    r"""Returns the drop in log odds under leave-one-out ablation of a layer's experts or tokens.
 
     .. math:: \Delta_j = \operatorname{logit} P(y \mid x) - \operatorname{logit} P_{-j}(y \mid x)
 
-    The fall in log odds ranks removals as the log loss does, but does not round to zero on
+    The drop in log odds ranks removals as the log loss does, but does not round to zero on
     confident inputs. A removed expert is pruned. A removed token is padding to this layer alone.
-    Without classes ``y``, the full model's predictions stand in. The other arguments are those of
+    Without classes ``y``, the full model's predictions are used. The other arguments are those of
     :func:`routing_shares`.
 
     Returns:
@@ -97,20 +103,20 @@ def removal_damage(
         >>> worst = removal_damage(model, x).argmax(axis=1)
         >>> error = metrics.classification_calibration_error(worst, routing_shares(model, x))
     """
-    layer, inputs = _find(model, layer, of), Inputs(x, keywords, batch_size)
-    routing, mask = _routing(model, layer, inputs)
-    full = inputs.logits(model)
-    labels = full.argmax(1)
+    layer, inputs = _resolve_layer(model, layer, of), Inputs(x, keywords, batch_size)
+    routing, mask = _routing_logits(model, layer, inputs)
+    full_logits = inputs.logits(model)
+    labels = full_logits.argmax(1)
     if y is not None:
-        codes = class_codes(as_labels(y), ClassForecast.from_logits(full))
+        codes = class_codes(as_labels(y), ClassForecast.from_logits(full_logits))
         require(codes >= 0, np.full(len(codes), IGNORED), "y", "a class in every row")
-        labels = torch.as_tensor(codes, device=full.device)
+        labels = torch.as_tensor(codes, device=full_logits.device)
     count = layer.num_experts if of == "experts" else mask.shape[1]
-    odds = []
-    for others in ~torch.eye(count, dtype=torch.bool, device=routing.device):
-        with intercepted([layer], partial(_keeping, others, of)):
-            odds.append(log_odds(inputs.logits(model), labels))
-    damage = from_tensor(log_odds(full, labels)[:, None] - torch.stack(odds, 1))
+    ablated = []
+    for keep in ~torch.eye(count, dtype=torch.bool, device=routing.device):
+        with override_arguments([layer], partial(_ablation_arguments, keep, of)):
+            ablated.append(log_odds(inputs.logits(model), labels))
+    damage = from_tensor(log_odds(full_logits, labels)[:, None] - torch.stack(ablated, 1))
     return damage if of == "experts" else np.where(from_tensor(mask), damage, -np.inf)
 
 
@@ -124,11 +130,13 @@ def calibrate_routing(
     batch_size: int = 1024,
     **keywords: Tensor,
 ) -> tuple[float, float]:
-    r"""Sets a layer's two selection temperatures to those of greatest held-out likelihood.
+    r"""Returns a layer's two selection temperatures, fitted by maximum likelihood, and sets them.
 
     In :meth:`SoftMoE.shares`, :math:`T` (from 1/30 to 30) divides the routing logits, and may
-    change which experts rank highest; :math:`U` only sharpens or flattens the result. The unpruned
-    model is untouched. The other arguments are those of :func:`routing_shares`.
+    change which experts rank highest; :math:`U` only sharpens or flattens the result. Brent's
+    method finds :math:`T`, with :math:`U` fitted by temperature scaling at each step. Use held-out
+    inputs. The unpruned model is untouched. The other arguments are those of
+    :func:`routing_shares`.
 
     Arguments:
         worst: For each input, the expert or token whose removal hurts most, shape ``(n,)``.
@@ -143,57 +151,63 @@ def calibrate_routing(
         >>> torch.equal(model(x), before)
         True
     """
-    layer = _find(model, layer, of)
-    logits, mask = _routing(model, layer, Inputs(x, keywords, batch_size))
+    layer = _resolve_layer(model, layer, of)
+    logits, mask = _routing_logits(model, layer, Inputs(x, keywords, batch_size))
 
-    def routing(log_inner: float) -> ClassForecast:
-        return ClassForecast.from_logits(layer._log_mass(logits, mask, of, np.exp(log_inner)))
+    def routing(log_t: float) -> ClassForecast:
+        return ClassForecast.from_logits(layer._log_mass(logits, mask, of, np.exp(log_t)))
 
-    worst, plain = as_labels(worst), routing(0.0)
+    worst, uncalibrated = as_labels(worst), routing(0.0)
     try:
-        class_codes(worst, plain)
+        class_codes(worst, uncalibrated)
     except ValueError as error:
-        count = len(plain.classes)
+        count = len(uncalibrated.classes)
         raise ValueError(f"worst must name one of the {count} {of} for each row: {error}") from None
 
-    def fitted(log_inner: float) -> tuple[float, float]:
-        forecast = routing(log_inner)
+    def profile(log_t: float) -> _TemperatureFit:
+        forecast = routing(log_t)
         scaler = TemperatureScaler().fit(worst, forecast)
-        return log_score(worst, scaler.transform(forecast)), scaler.temperature_
+        return _TemperatureFit(log_score(worst, scaler.transform(forecast)), scaler.temperature_)
 
     bounds, options = np.log([1 / 30, 30]), {"xatol": 0.05}
-    found = minimize_scalar(lambda t: fitted(t)[0], bounds=bounds, options=options).x
-    best = min(0.0, found, key=fitted)  # the likelihood can have several peaks
-    temperatures = float(np.exp(best)), fitted(best)[1]
+    optimum = minimize_scalar(lambda t: profile(t).log_loss, bounds=bounds, options=options).x
+    best = min(0.0, optimum, key=profile)  # the optimum may be local, and worse than T = 1
+    temperatures = float(np.exp(best)), profile(best).temperature
     layer.temperatures[PARTS.index(of)] = layer.temperatures.new_tensor(temperatures)
     return temperatures
 
 
+class _TemperatureFit(NamedTuple):
+    log_loss: float
+    temperature: float
+
+
 def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
-    """Of each row's class; the classes are the last axis."""
+    """Returns log(p / (1 − p)) for each row's label. The classes are on the last axis."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     index = labels[..., None]
     return logits.gather(-1, index)[..., 0] - logits.scatter(-1, index, -torch.inf).logsumexp(-1)
 
 
-def _find(model: nn.Module, layer: SoftMoE | None, of: Part) -> SoftMoE:
+def _resolve_layer(model: nn.Module, layer: SoftMoE | None, of: Part) -> SoftMoE:
     check_choice(of, "of", PARTS)
-    layers = layers_of(model)
+    layers = soft_moe_layers(model)
     if layer is not None and layer not in layers:
         raise ValueError("layer must be one of the model's own SoftMoE layers")
     return layer or layers[0]
 
 
-def _routing(model: nn.Module, layer: SoftMoE, inputs: Inputs) -> tuple[Tensor, Tensor]:
-    """The routing logits and the mask with which the layer is called, for all inputs."""
+def _routing_logits(model: nn.Module, layer: SoftMoE, inputs: Inputs) -> tuple[Tensor, Tensor]:
+    """Returns the layer's routing logits and token mask, for all inputs."""
     logits, masks = [], []
 
     def record(call: dict[str, Any]) -> dict[str, Any]:
-        logits.append(layer._logits(call["x"], call["mask"])[1])
-        masks.append(_mask(call))
+        _, batch_logits = layer._tokens_and_logits(call["x"], call["mask"])
+        logits.append(batch_logits)
+        masks.append(_token_mask(call))
         return {}
 
-    with intercepted([layer], record):
+    with override_arguments([layer], record):
         inputs.logits(model)
     if (seen := sum(map(len, logits))) != len(inputs):
         raise ValueError(
@@ -202,12 +216,13 @@ def _routing(model: nn.Module, layer: SoftMoE, inputs: Inputs) -> tuple[Tensor, 
     return torch.cat(logits), torch.cat(masks)
 
 
-def _keeping(keep: Tensor, of: Part, call: dict[str, Any]) -> dict[str, Any]:
+def _ablation_arguments(keep: Tensor, of: Part, call: dict[str, Any]) -> dict[str, Any]:
+    """Returns the layer's arguments that remove the experts or tokens not in ``keep``."""
     if of == "tokens":
-        return {"mask": _mask(call) & keep}
+        return {"mask": _token_mask(call) & keep}
     return {"top_k": None, "select": keep.expand_as}
 
 
-def _mask(call: dict[str, Any]) -> Tensor:
-    everything = call["x"].new_ones(call["x"].shape[:2], dtype=torch.bool)
-    return everything if call["mask"] is None else call["mask"]
+def _token_mask(call: dict[str, Any]) -> Tensor:
+    all_real = call["x"].new_ones(call["x"].shape[:2], dtype=torch.bool)
+    return all_real if call["mask"] is None else call["mask"]

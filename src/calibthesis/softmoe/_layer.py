@@ -11,11 +11,11 @@ from calibthesis._random import Seed
 from calibthesis._training.device import readable
 from calibthesis._training.seeding import seeded
 from calibthesis.softmoe._experts import Experts
-from calibthesis.softmoe._selection import Select, check_booleans, describe, keep_top, pack
+from calibthesis.softmoe._selection import Select, check_booleans, describe, keep_top, kept_indices
 
 Part: TypeAlias = Literal["experts", "tokens"]
 PARTS: tuple[Part, Part] = ("experts", "tokens")
-LEAST_WORK = 2**26
+LEAST_WORK = 2**26  # multiply-adds on a CPU, below which running every expert is faster
 
 
 class SoftMoE(nn.Module):
@@ -32,12 +32,12 @@ class SoftMoE(nn.Module):
         Puigcerver, Riquelme, Mustafa and Houlsby (2024), arXiv:2308.00951.
 
     Arguments:
-        dim: The width of a token.
-        num_experts: The number of two-layer networks :math:`f_j`.
+        dim: The embedding dimension of a token.
+        num_experts: The number of two-layer MLPs :math:`f_j`.
         slots_per_expert: Consecutive columns of :math:`\Phi` that one expert owns.
         hidden_dim: Each expert's hidden width; by default ``4 * dim``.
-        normalize: Makes :math:`L` the cosines of tokens and columns, times a learned ``scale`` that
-            starts at 1. The slots still average the tokens as given.
+        normalize: Makes :math:`L` the cosine similarity of tokens and columns, times a learned
+            ``scale`` that starts at 1. The slots still average the tokens as given.
         activation: The experts' elementwise nonlinearity.
         random_state: Seeds the weights. By default they come from torch's generator, like those of
             any layer, so that stacked layers differ.
@@ -84,8 +84,8 @@ class SoftMoE(nn.Module):
         r"""Returns a new value for each token, and zeros for padding.
 
         The rows of :math:`\tilde Y` of a pruned expert count as zero, and :math:`C` is not
-        renormalised. Its work is skipped where that saves time, for which a GPU waits once. In a
-        small layer or batch, or under ``torch.compile``, all experts run and shapes stay fixed.
+        renormalised. It is skipped where that saves time, at the cost of one GPU synchronisation.
+        In a small layer or batch, or under ``torch.compile``, all experts run, with static shapes.
 
         Arguments:
             x: Tokens, shape ``(batch, tokens, dim)``.
@@ -98,29 +98,31 @@ class SoftMoE(nn.Module):
                 raise ValueError("give top_k or select, not both")
             if as_count(top_k, "top_k") > self.num_experts:
                 raise ValueError(f"top_k is {top_k}, but there are {self.num_experts} experts")
-        x, logits = self._logits(x, mask)
-        combine = weights(logits, mask, "experts")
+        x, logits = self._tokens_and_logits(x, mask)
+        combine = routing_softmax(logits, mask, "experts")
         if top_k is not None or select is not None:
-            keep = self._keep(logits, mask, combine, top_k, select)
-            if self._can_save(x) and not (known := keep.cpu()).all():
-                return self._pruned(x, logits, mask, combine, known)
+            keep = self._select_experts(logits, mask, combine, top_k, select)
+            if self._sparse_is_faster(x) and not (cpu_keep := keep.cpu()).all():
+                return self._sparse_forward(x, logits, mask, combine, cpu_keep)
             if self.slots_per_expert > 1:
                 keep = keep.repeat_interleave(self.slots_per_expert, 1)
             combine = combine * keep.unsqueeze(1).to(combine.dtype)
-        dispatch = weights(logits, mask, "tokens")
+        dispatch = routing_softmax(logits, mask, "tokens")
         slots = (dispatch.mT @ x).unflatten(1, (self.num_experts, self.slots_per_expert))
         return combine @ self.experts(slots).flatten(1, 2)
 
     def route(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Returns :math:`D` and :math:`C`, each ``(batch, tokens, slots)`` and zero on padding.
+        """Returns the dispatch weights :math:`D` and the combine weights :math:`C`.
+
+        Each has shape ``(batch, tokens, slots)``, and is zero on padding.
 
         Example:
             >>> dispatch, combine = SoftMoE(8, 2).route(torch.zeros(1, 4, 8))
             >>> dispatch[0, 0].tolist(), combine[0, 0].tolist()
             ([0.25, 0.25], [0.5, 0.5])
         """
-        logits = self._logits(x, mask)[1]
-        return weights(logits, mask, "tokens"), weights(logits, mask, "experts")
+        _, logits = self._tokens_and_logits(x, mask)
+        return routing_softmax(logits, mask, "tokens"), routing_softmax(logits, mask, "experts")
 
     def shares(self, x: Tensor, mask: Tensor | None = None, *, of: Part = "experts") -> Tensor:
         r"""Returns each expert's share of the combine weight, or each token's of the dispatch.
@@ -137,16 +139,17 @@ class SoftMoE(nn.Module):
             tensor([[0.2500, 0.2500, 0.2500, 0.2500]])
         """
         check_choice(of, "of", PARTS)
-        return self._shares(self._logits(x, mask)[1], mask, of)
+        _, logits = self._tokens_and_logits(x, mask)
+        return self._shares(logits, mask, of)
 
     def extra_repr(self) -> str:
         names = "dim", "num_experts", "slots_per_expert", "hidden_dim", "normalize"
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
-    def _logits(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Returns the tokens, with padding zeroed whatever it held, and their logits."""
-        fits = isinstance(x, Tensor) and x.ndim == 3 and x.shape[2] == self.dim
-        if not (fits and x.is_floating_point()):
+    def _tokens_and_logits(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Returns the tokens, with padding (even NaN) set to zero, and their routing logits."""
+        valid_shape = isinstance(x, Tensor) and x.ndim == 3 and x.shape[2] == self.dim
+        if not (valid_shape and x.is_floating_point()):
             raise ValueError(
                 f"x must be a floating-point tensor of shape (batch, tokens, {self.dim}), "
                 f"not {describe(x)}"
@@ -160,54 +163,61 @@ class SoftMoE(nn.Module):
         return x, (x @ columns) * _inverse_norm(x, 2)
 
     def _shares(self, logits: Tensor, mask: Tensor | None, of: Part) -> Tensor:
-        inner, outer = self.temperatures[PARTS.index(of)]
-        shares = (self._log_mass(logits, mask, of, inner) / outer).softmax(1)
+        logit_temperature, share_temperature = self.temperatures[PARTS.index(of)]
+        shares = (self._log_mass(logits, mask, of, logit_temperature) / share_temperature).softmax(
+            1
+        )
         return shares * mask if of == "tokens" and mask is not None else shares
 
     def _log_mass(
         self, logits: Tensor, mask: Tensor | None, of: Part, temperature: Tensor | float
     ) -> Tensor:
-        precise = logits.detach().to(torch.promote_types(logits.dtype, torch.float32))
-        mass = weights(precise / temperature, mask, of)
-        return (self._by_expert(mass) if of == "experts" else mass.sum(2)).clamp_min(1e-30).log()
+        """Returns the log of each expert's total combine weight, or each token's dispatch."""
+        upcast = logits.detach().to(torch.promote_types(logits.dtype, torch.float32))
+        mass = routing_softmax(upcast / temperature, mask, of)
+        return (
+            (self._mass_per_expert(mass) if of == "experts" else mass.sum(2)).clamp_min(1e-30).log()
+        )
 
-    def _by_expert(self, combine: Tensor) -> Tensor:
+    def _mass_per_expert(self, combine: Tensor) -> Tensor:
         mass, slots = combine.sum(1), self.slots_per_expert
         return mass if slots == 1 else mass.unflatten(1, (-1, slots)).sum(2)
 
-    def _keep(
+    def _select_experts(
         self, logits: Tensor, mask: Tensor | None, combine: Tensor, k: int | None, rule: Any
     ) -> Tensor:
+        """Returns the mask of experts to keep, shape (batch, experts), by top-k or by the rule."""
         if k is None:
             keep = rule(self._shares(logits, mask, "experts"))
             check_booleans(keep, "what select returns", (len(logits), self.num_experts))
             return keep
-        precise = combine.is_cpu and combine.dtype.itemsize >= 4
-        if precise and readable(combine) and self.temperatures.tolist()[0][0] == 1:
-            return keep_top(k)(self._by_expert(combine))  # in the order of the shares
+        # At T = 1 the combine weights rank the experts as the shares do, which saves a softmax.
+        reusable = combine.is_cpu and combine.dtype.itemsize >= 4 and readable(combine)
+        if reusable and self.temperatures.tolist()[0][0] == 1:
+            return keep_top(k)(self._mass_per_expert(combine))
         return keep_top(k)(self._shares(logits, mask, "experts"))
 
-    def _can_save(self, x: Tensor) -> bool:
-        """Whether skipping experts can repay the sorting of their slots."""
+    def _sparse_is_faster(self, x: Tensor) -> bool:
+        """Returns whether skipping experts should save more than sorting their slots costs."""
         rows = len(x) * self.slots_per_expert + 16  # reading a weight costs about 16 uses of it
-        work = rows * self.num_experts * self.dim * (self.hidden_dim + 64)
-        return readable(x) and work >= LEAST_WORK * (1 if x.is_cpu else 256)
+        multiply_adds = rows * self.num_experts * self.dim * (self.hidden_dim + 64)
+        return readable(x) and multiply_adds >= LEAST_WORK * (1 if x.is_cpu else 256)
 
-    def _pruned(
+    def _sparse_forward(
         self, x: Tensor, logits: Tensor, mask: Tensor | None, combine: Tensor, keep: Tensor
     ) -> Tensor:
-        """Forms, runs and combines only the slots of the experts kept. ``keep`` is on the CPU."""
-        chosen, _ = pack(keep)
+        """Returns the output, computing only the kept experts' slots. ``keep`` is on the CPU."""
+        chosen, _ = kept_indices(keep)
         offsets = torch.arange(self.slots_per_expert, device=keep.device)
         columns = (chosen[..., None] * self.slots_per_expert + offsets).to(x.device)
         index = columns.flatten(1)[:, None].expand(-1, x.shape[1], -1)
-        dispatch = weights(logits.gather(2, index), mask, "tokens")
+        dispatch = routing_softmax(logits.gather(2, index), mask, "tokens")
         slots = (dispatch.mT @ x).unflatten(1, columns.shape[1:])
         return combine.gather(2, index) @ self.experts.run_chosen(slots, chosen, keep).flatten(1, 2)
 
 
-def weights(logits: Tensor, mask: Tensor | None, over: Part) -> Tensor:
-    """The softmax over tokens or over the experts' slots, in which padding has no weight."""
+def routing_softmax(logits: Tensor, mask: Tensor | None, over: Part) -> Tensor:
+    """Returns dispatch weights (over tokens) or combine weights (over slots), zero on padding."""
     axis = 1 if over == "tokens" else 2
     if mask is None:
         return logits.softmax(axis)
@@ -216,6 +226,6 @@ def weights(logits: Tensor, mask: Tensor | None, over: Part) -> Tensor:
 
 
 def _inverse_norm(vectors: Tensor, axis: int) -> Tensor:
-    precise = torch.promote_types(vectors.dtype, torch.float32)  # squares overflow half precision
-    norm = torch.linalg.vector_norm(vectors, dim=axis, keepdim=True, dtype=precise)
+    dtype = torch.promote_types(vectors.dtype, torch.float32)  # squares overflow half precision
+    norm = torch.linalg.vector_norm(vectors, dim=axis, keepdim=True, dtype=dtype)
     return (norm.square() + 1e-6).rsqrt().to(vectors.dtype)

@@ -1,4 +1,4 @@
-"""Training that makes routing weights worth pruning by."""
+"""Self-distillation, which trains a model to tolerate pruning by its routing weights."""
 
 from torch import Tensor, nn
 
@@ -16,11 +16,11 @@ def pruning_loss(
     of: Part = "experts",
     **keywords: Tensor,
 ) -> Tensor:
-    r"""Trains a classifier on the classes, and its pruned self on the classifier.
+    r"""Returns the cross-entropy plus a self-distillation loss, from full model to pruned.
 
     .. math:: -\log P(y \mid x) + \operatorname{KL}\big(\bar P \,\|\, P_{\text{pruned}}\big)
 
-    :math:`\bar P` is the full model's prediction, held fixed. Draw a new ``keep_top(k)`` for each
+    :math:`\bar P` is the full model's prediction, detached. Draw a new ``keep_top(k)`` for each
     step, and the experts of greatest share learn to do the work of all.
 
     Arguments:
@@ -39,5 +39,7 @@ def pruning_loss(
     with pruned(model, select, of=of):
         student = model(x, **keywords).log_softmax(1)
     teacher = model(x, **keywords).log_softmax(1)
-    gap = nn.functional.kl_div(student, teacher.detach(), reduction="batchmean", log_target=True)
-    return nn.functional.nll_loss(teacher, y) + gap
+    distillation = nn.functional.kl_div(
+        student, teacher.detach(), reduction="batchmean", log_target=True
+    )
+    return nn.functional.nll_loss(teacher, y) + distillation

@@ -1,4 +1,4 @@
-"""Reaches the Soft MoE layers inside any classifier, and runs it in batches."""
+"""Forward hooks on the Soft MoE layers of any classifier, and batched inference."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +15,7 @@ from calibthesis.softmoe._selection import Select, describe
 
 @contextmanager
 def pruned(model: nn.Module, select: Select, *, of: Part = "experts") -> Iterator[None]:
-    """Makes every :class:`SoftMoE` in a model choose its experts by one rule, for a while.
+    """Returns a context in which every :class:`SoftMoE` in a model selects experts by one rule.
 
     The rule replaces any ``top_k`` that the model passes, and holds for all threads that use it.
 
@@ -31,9 +31,9 @@ def pruned(model: nn.Module, select: Select, *, of: Part = "experts") -> Iterato
         True
     """
     check_choice(of, "of", PARTS)
-    layers = layers_of(model)
+    layers = soft_moe_layers(model)
     if of == "experts":
-        hooks: Any = intercepted(layers, lambda call: {"top_k": None, "select": select})
+        hooks: Any = override_arguments(layers, lambda call: {"top_k": None, "select": select})
     elif "tokens" in inspect.signature(model.forward).parameters:
         hooks = model.register_forward_pre_hook(
             lambda _, args, keywords: (args, keywords | {"tokens": select}), with_kwargs=True
@@ -48,14 +48,14 @@ def pruned(model: nn.Module, select: Select, *, of: Part = "experts") -> Iterato
 
 
 @contextmanager
-def intercepted(
-    layers: Sequence[SoftMoE], change: Callable[[dict[str, Any]], dict[str, Any]]
+def override_arguments(
+    layers: Sequence[SoftMoE], overrides: Callable[[dict[str, Any]], dict[str, Any]]
 ) -> Iterator[None]:
-    """Shows each call's arguments to ``change``, which returns those to replace."""
+    """Returns a context in which ``overrides`` maps each call's arguments to those to replace."""
 
     def hook(_: nn.Module, args: tuple, keywords: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
         call = {"mask": None} | dict(zip(("x", "mask", "top_k"), args, strict=False)) | keywords
-        return (), call | change(call)
+        return (), call | overrides(call)
 
     with ExitStack() as hooks:
         for layer in layers:
@@ -63,7 +63,7 @@ def intercepted(
         yield
 
 
-def layers_of(model: nn.Module) -> list[SoftMoE]:
+def soft_moe_layers(model: nn.Module) -> list[SoftMoE]:
     modules = model.modules() if isinstance(model, nn.Module) else ()
     layers = [module for module in modules if isinstance(module, SoftMoE)]
     if not layers:
@@ -74,7 +74,7 @@ def layers_of(model: nn.Module) -> list[SoftMoE]:
 
 
 class Inputs:
-    """A model's argument, with any keyword tensors that have a row for each of its rows."""
+    """A model's input and its keyword tensors, such as a mask, indexed and batched together."""
 
     def __init__(self, x: Tensor, keywords: dict[str, Tensor], batch_size: int) -> None:
         for name, values in ({"x": x} | keywords).items():
@@ -99,7 +99,7 @@ class Inputs:
         return (self[i : i + self.batch_size] for i in range(0, len(self), self.batch_size))
 
     def logits(self, model: nn.Module) -> Tensor:
-        """Runs the model on its own device, in evaluation mode, and leaves its mode as it was."""
+        """Returns the model's logits, computed in evaluation mode; its mode is then restored."""
         device = next(model.parameters()).device
         modes, outputs = {module: module.training for module in model.modules()}, []
         model.eval()
@@ -107,14 +107,16 @@ class Inputs:
             for batch in self.batches():
                 keywords = {name: values.to(device) for name, values in batch.keywords.items()}
                 with torch.no_grad():
-                    outputs.append(_checked(model(batch.x.to(device), **keywords), len(batch)))
+                    outputs.append(
+                        _validate_logits(model(batch.x.to(device), **keywords), len(batch))
+                    )
         finally:
             for module, mode in modes.items():
                 module.training = mode
         return torch.cat(outputs)
 
 
-def _checked(logits: Tensor, rows: int) -> Tensor:
+def _validate_logits(logits: Tensor, rows: int) -> Tensor:
     if not isinstance(logits, Tensor) or logits.shape[:-1] != (rows,) or logits.shape[1] < 2:
         raise ValueError(
             f"model must return logits of shape ({rows}, classes), for two or more classes, "

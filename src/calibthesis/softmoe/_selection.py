@@ -13,7 +13,7 @@ Select: TypeAlias = Callable[[Tensor], Tensor]
 
 
 def keep_top(k: int) -> Select:
-    """Returns the rule that keeps each row's ``k`` greatest shares, or all if there are fewer.
+    """Returns the top-k rule: it keeps each row's ``k`` largest shares, or all if it has fewer.
 
     A *rule* is any function from shares, shape ``(batch, n)``, to Booleans of the same shape.
 
@@ -31,7 +31,7 @@ def keep_top(k: int) -> Select:
 
 
 def keep_mass(mass: float) -> Select:
-    """Returns the rule that keeps, in each row, the fewest shares that add up to ``mass``.
+    """Returns the top-p (nucleus) rule: it keeps each row's fewest shares that sum to ``mass``.
 
     Example:
         >>> keep_mass(0.7)(torch.tensor([[0.3, 0.1, 0.6], [0.1, 0.8, 0.1]]))
@@ -42,7 +42,7 @@ def keep_mass(mass: float) -> Select:
 
     def select(shares: Tensor) -> Tensor:
         ranked, order = shares.sort(descending=True, stable=True)
-        needed = (ranked.cumsum(1) - ranked < mass) | (mass == 1)  # whatever the rounding
+        needed = (ranked.cumsum(1) - ranked < mass) | (mass == 1)  # 1 keeps all despite rounding
         return torch.zeros_like(needed).scatter_(1, order, needed)
 
     return select
@@ -62,7 +62,7 @@ def keep_random(k: int, *, random_state: Seed = 0) -> Select:
 
 
 def drop_tokens(x: Tensor, keep: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Shortens sequences to the tokens kept, in order, so that later layers do less work.
+    """Returns sequences of only the kept tokens, in order, so that later layers do less work.
 
     Arguments:
         x: Shape ``(batch, tokens, dim)``.
@@ -77,16 +77,16 @@ def drop_tokens(x: Tensor, keep: Tensor) -> tuple[Tensor, Tensor | None]:
         tensor([1., 3.])
     """
     check_booleans(keep, "keep", x.shape[:2])
-    places, real = pack(keep)
-    return x.take_along_dim(places[..., None], dim=1), None if real.all() else real
+    indices, real = kept_indices(keep)
+    return x.take_along_dim(indices[..., None], dim=1), None if real.all() else real
 
 
-def pack(keep: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's kept places, padded to the longest row, and which of them are not padding."""
+def kept_indices(keep: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns each row's kept indices in order, padded to the longest row, and their mask."""
     width = int(keep.sum(1).max()) if len(keep) else 0
-    countdown = torch.arange(keep.shape[1], 0, -1, device=keep.device)
-    kept, places = (keep * countdown).topk(width)
-    return places, kept > 0
+    priority = torch.arange(keep.shape[1], 0, -1, device=keep.device)
+    kept, indices = (keep * priority).topk(width)
+    return indices, kept > 0
 
 
 def check_booleans(values: Tensor, name: str, shape: tuple[int, ...]) -> None:
@@ -97,6 +97,7 @@ def check_booleans(values: Tensor, name: str, shape: tuple[int, ...]) -> None:
 
 
 def describe(values: object) -> str:
+    """Returns a tensor's dtype and shape, or any other value's type, for an error message."""
     if isinstance(values, Tensor):
         return f"{values.dtype} of shape {tuple(values.shape)}"
     return f"a {type(values).__name__}"

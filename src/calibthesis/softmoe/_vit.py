@@ -11,7 +11,7 @@ from calibthesis.softmoe._selection import Select, describe, drop_tokens
 
 
 def patchify(images: Tensor, size: int) -> Tensor:
-    """Cuts pictures into square patches, row by row, and makes each patch a token.
+    """Returns images as sequences of flattened square patches, in row-major order.
 
     Arguments:
         images: Shape ``(batch, channels, height, width)``.
@@ -31,24 +31,24 @@ def patchify(images: Tensor, size: int) -> Tensor:
             f"images must have shape (batch, channels, height, width), with sides that are "
             f"multiples of {size}, but have shape {tuple(images.shape)}"
         )
-    squares = images.unfold(2, size, size).unfold(3, size, size)
-    return squares.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
+    patches = images.unfold(2, size, size).unfold(3, size, size)
+    return patches.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
 
 
 class VisionTransformer(nn.Module):
-    """Classifies square pictures: patches, blocks of attention and :class:`SoftMoE`, and a mean.
+    """A pre-norm vision transformer (ViT) with :class:`SoftMoE` layers and mean pooling.
 
     Arguments:
-        image_size: The side of a picture.
+        image_size: The side of a square image.
         patch_size: The side of a patch.
         num_classes: The number of logits.
         num_experts: Experts in each block, with one slot each. ``None`` gives the dense
-            transformer, which runs one network of the same shape on every token.
-        channels: 1 for grey pictures, 3 for colour.
-        dim: The width of a token.
+            transformer, which runs one MLP of the same shape on every token.
+        channels: 1 for greyscale, 3 for colour.
+        dim: The embedding dimension.
         depth: The number of blocks.
         heads: Attention heads, which share ``dim`` equally.
-        hidden_dim: The hidden width of each expert or dense network; by default ``4 * dim``.
+        hidden_dim: The hidden width of each expert or dense MLP; by default ``4 * dim``.
         normalize: As in :class:`SoftMoE`.
         random_state: As in :class:`SoftMoE`.
 
@@ -104,12 +104,12 @@ class VisionTransformer(nn.Module):
 
         Arguments:
             images: Shape ``(batch, channels, image_size, image_size)``.
-            top_k: The experts to run in each block, for each picture.
+            top_k: The experts to run in each block, for each image.
             tokens: A rule such as :func:`keep_top`, applied to the first router's shares of the
                 tokens. Those not kept leave the sequence there, and cost nothing afterwards.
         """
-        fits = isinstance(images, Tensor) and images.shape[1:] == self.shape
-        if not (fits and images.is_floating_point()):
+        valid_shape = isinstance(images, Tensor) and images.shape[1:] == self.shape
+        if not (valid_shape and images.is_floating_point()):
             shape = "(batch, {}, {}, {})".format(*self.shape)
             raise ValueError(
                 f"images must be a floating-point tensor of shape {shape}, not {describe(images)}"
@@ -117,8 +117,8 @@ class VisionTransformer(nn.Module):
         if self.num_experts is None and (top_k is not None or tokens is not None):
             raise ValueError("a dense transformer has no router, so it takes no top_k or tokens")
         x, mask = self.embed(patchify(images, self.patch_size)) + self.positions, None
-        for place, block in enumerate(self.blocks):
-            x, mask = block(x, mask, top_k, tokens if place == 0 else None)
+        for index, block in enumerate(self.blocks):
+            x, mask = block(x, mask, top_k, tokens if index == 0 else None)
         if mask is None:
             return self.head(self.norm(x.sum(1) / max(x.shape[1], 1)))
         real = mask[..., None]
@@ -126,6 +126,8 @@ class VisionTransformer(nn.Module):
 
 
 class _Block(nn.Module):
+    """A pre-norm transformer block, which can drop tokens before its Soft MoE layer."""
+
     def __init__(self, dim: int, heads: int, feed_forward: nn.Module) -> None:
         super().__init__()
         self.heads, self.feed_forward = heads, feed_forward
@@ -135,7 +137,7 @@ class _Block(nn.Module):
     def forward(
         self, x: Tensor, mask: Tensor | None, top_k: int | None, tokens: Select | None
     ) -> tuple[Tensor, Tensor | None]:
-        x = x + self._attend(self.attention_norm(x), mask)
+        x = x + self._self_attention(self.attention_norm(x), mask)
         if not isinstance(self.feed_forward, SoftMoE):
             return x + self.feed_forward(self.norm(x)), mask
         if tokens is not None:
@@ -143,10 +145,10 @@ class _Block(nn.Module):
             x, mask = drop_tokens(x, keep if mask is None else keep & mask)
         return x + self.feed_forward(self.norm(x), mask, top_k), mask
 
-    def _attend(self, x: Tensor, mask: Tensor | None) -> Tensor:
+    def _self_attention(self, x: Tensor, mask: Tensor | None) -> Tensor:
         query, key, value = (
             self.project_in(x).unflatten(2, (3 * self.heads, -1)).transpose(1, 2).chunk(3, 1)
         )
-        visible = None if mask is None else mask[:, None, None]
-        mixed = nn.functional.scaled_dot_product_attention(query, key, value, visible)
-        return self.project_out(mixed.transpose(1, 2).flatten(2))
+        attention_mask = None if mask is None else mask[:, None, None]
+        attended = nn.functional.scaled_dot_product_attention(query, key, value, attention_mask)
+        return self.project_out(attended.transpose(1, 2).flatten(2))
