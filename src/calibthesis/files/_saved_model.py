@@ -8,28 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from calibthesis._checks import Array
-from calibthesis.cli.inputs import Inputs
+from calibthesis.files._features import FeatureSchema
 
 _VERSION = 1
 _HEADER = re.compile(rb"calibthesis model (\d{1,9})\n")
 
 
 @dataclass
-class Model:
+class SavedModel:
     target: str
     predictor: Any  # it has predict_forecast
     levels: Array
-    inputs: Inputs
+    inputs: FeatureSchema
     reading: dict[str, Any]  # the options that said how to read the files
 
 
-def encode_model(model: Model) -> bytes:
+def encode_saved_model(model: SavedModel) -> bytes:
     fields = vars(model) | {"inputs": vars(model.inputs)}
     return b"calibthesis model %d\n" % _VERSION + zlib.compress(pickle.dumps(fields), 1)
 
 
-def read_model(path: Path) -> Model:
-    """Unpickles nothing until the header and the checksum have passed."""
+def read_saved_model(path: Path) -> SavedModel:
+    """Returns the model, unpickling nothing until the header and the checksum have passed."""
     try:
         with path.open("rb") as file:
             header = _HEADER.fullmatch(file.readline(40))
@@ -47,6 +47,6 @@ def read_model(path: Path) -> Model:
         raise ValueError(f"{path}: it is truncated or damaged; copy or save it again") from None
     try:
         fields = pickle.loads(content)
-        return Model(**fields | {"inputs": Inputs(**fields["inputs"])})
+        return SavedModel(**fields | {"inputs": FeatureSchema(**fields["inputs"])})
     except Exception as error:  # other versions of the libraries can make a pickle raise anything
         raise ValueError(f"{path}: it cannot be loaded here ({error}); fit it again") from None

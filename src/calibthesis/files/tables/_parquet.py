@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from calibthesis.cli.tables._grid import Grid
-from calibthesis.cli.tables._limits import check_bytes, check_shape
+from calibthesis.files.tables._grid import Grid
+from calibthesis.files.tables._limits import check_bytes, check_shape
 
 
 def read_parquet(content: bytes) -> Grid:
-    """Reads a few rows at a time, since a small file can hold a long text many times over."""
+    """Returns the cells, read in batches, since a small file can expand many times over."""
     try:
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
         check_shape(file.metadata.num_rows, file.metadata.num_columns)

@@ -22,23 +22,24 @@ _SHEET_ROWS, _CELL_LENGTH = 1_048_575, 32_767
 _EXACT = 10**15  # a spreadsheet rounds longer integers
 
 
-def encode_table(columns: dict[str, pa.Array], path: Path) -> bytes:
+def encode_table(columns: dict[str, Any], path: Path) -> bytes:
     """Returns the content of a file of the kind that ``path`` names."""
+    check_table_name(path)
     try:
-        return encoder(path)(pa.table(columns))
+        return _ENCODERS[path.suffix.lower()](pa.table(columns))
     except (pa.ArrowException, ValueError) as error:
         raise ValueError(f"{path} cannot be written: {error}") from None
 
 
-def encoder(path: Path) -> Callable[[pa.Table], bytes]:
+def check_table_name(path: Path) -> None:
+    """Refuses a name whose suffix is that of no format that can be written."""
     if path.suffix.lower() not in _ENCODERS:
         raise ValueError(f"{path}: the name must end in one of {', '.join(_ENCODERS)}")
-    return _ENCODERS[path.suffix.lower()]
 
 
 def _delimited(table: pa.Table, separator: str) -> bytes:
-    names = _defused(pa.array(table.column_names)).to_pylist()
-    columns = [_defused(_whole_seconds(_spelled(column))) for column in table.columns]
+    names = _escape_formulas(pa.array(table.column_names)).to_pylist()
+    columns = [_escape_formulas(_whole_seconds(_as_text(column))) for column in table.columns]
     texts = [column for column in columns if column.type == pa.string()]
     plain = not any(pc.any(pc.match_substring_regex(c, '[,\t"\r\n]')).as_py() for c in texts)
     quoting = "none" if plain else "needed"  # which would quote carried numbers too
@@ -48,8 +49,8 @@ def _delimited(table: pa.Table, separator: str) -> bytes:
     return content if content.isascii() else codecs.BOM_UTF8 + content  # which Excel needs
 
 
-def _spelled(column: pa.Array) -> pa.Array:
-    """Turns into text whatever is not a number, a truth value or a date without a time zone."""
+def _as_text(column: pa.Array) -> pa.Array:
+    """The column as text, unless it holds numbers, booleans or dates without a time zone."""
     kind, types = column.type, pa.types
     tests = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_date)
     if any(test(kind) for test in tests) or (types.is_timestamp(kind) and not kind.tz):
@@ -64,16 +65,16 @@ def _whole_seconds(column: pa.Array) -> pa.Array:
     return column
 
 
-def _defused(column: pa.Array) -> pa.Array:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
+def _escape_formulas(column: pa.Array) -> pa.Array:
+    """The column with an apostrophe before any text that a spreadsheet would run as a formula."""
     if column.type != pa.string():
         return column
     escaped = pc.replace_substring_regex(column, _FORMULA, r"'\1")
     return pc.if_else(pc.match_substring_regex(column, _SIGNED), column, escaped)
 
 
-def _typed(column: pa.Array) -> pa.Array:
-    """Text becomes numbers only if no cell loses by it, as 007, 1.10 and 12E3 would."""
+def _as_numbers(column: pa.Array) -> pa.Array:
+    """The column as numbers, unless a cell would lose by it, as 007, 1.10 and 12E3 would."""
     if column.type != pa.string() or not pc.all(pc.match_substring_regex(column, _PLAIN)).as_py():
         return column
     fractions = pc.any(pc.match_substring_regex(column, "[.e]")).as_py()
@@ -81,7 +82,7 @@ def _typed(column: pa.Array) -> pa.Array:
 
 
 def _parquet(table: pa.Table) -> bytes:
-    table = pa.table([_typed(column) for column in table.columns], table.column_names)
+    table = pa.table([_as_numbers(column) for column in table.columns], table.column_names)
     pyarrow.parquet.write_table(table, file := io.BytesIO())
     return file.getvalue()
 
@@ -98,7 +99,7 @@ def _workbook(table: pa.Table) -> bytes:
         text.data_type = "s"  # and not a formula or an error value
         return text
 
-    columns = [_spelled(_typed(column)) for column in table.columns]
+    columns = [_as_text(_as_numbers(column)) for column in table.columns]
     longest = [pc.max(pc.utf8_length(c)).as_py() or 0 for c in columns if c.type == pa.string()]
     if len(table) > _SHEET_ROWS or max(longest, default=0) > _CELL_LENGTH:
         raise ValueError(

@@ -1,19 +1,22 @@
 """Long tables, which have a row for each level or draw of a forecast."""
 
-from argparse import Namespace
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from calibthesis._checks import Array
-from calibthesis.cli.files import counted, listed
-from calibthesis.cli.formats.columns import wide_predictions
-from calibthesis.cli.formats.header import level_in
-from calibthesis.cli.formats.keys import combined, twins
-from calibthesis.cli.formats.layout import Layout, Long
-from calibthesis.cli.tables import Table, normalise_name
+from calibthesis.files._keys import duplicate_rows, row_codes
+from calibthesis.files._options import Options
+from calibthesis.files._output import carried_columns
+from calibthesis.files._wording import counted, listed
+from calibthesis.files.layouts._layout import Layout
+from calibthesis.files.layouts.quantiles import Quantiles, level_in
+from calibthesis.files.layouts.samples import Samples
+from calibthesis.files.tables import Table, normalise_name
 
 # The usual names, likeliest first.
 _VALUES = ["value", "predicted", "prediction", ".prediction", "forecast", "pred", "yhat", "y_pred"]
@@ -25,37 +28,64 @@ USUAL_NAMES = [*_VALUES, *_LEVELS[:4], *_DRAWS[:3]]
 _COMMON = 0.9  # a level that more forecasts have is kept, at the cost of those that lack it
 
 
-def widen(table: Table, options: Namespace) -> Layout | None:
-    """If the table is long, leaves it with one row for each forecast, and says where they are."""
-    if not (found := _find(table, options)):
-        return None
-    long, kind = found
-    if len(options.target) > 1:
-        raise table.error("it has a row for each level or draw, and so can have only one --target")
-    places = _levels(table, long) if kind == "quantiles" else _draws(table, long)
-    values = table.numbers(long.value)
-    if not (usable := ~np.isnan(places) & ~np.isnan(values)).any():
-        raise table.error(f"no row has both a level or draw in {long.index!r} and a {long.value!r}")
-    if skipped := (~usable).sum():
-        table.notes.append(f"{counted(skipped, 'row was')} skipped, as holding none of the {kind}")
-    table.keep(usable)
-    places, values = places[usable], values[usable]
-    codes = _forecasts(table, long, places, options)
-    if kind == "samples":  # hubs number their draws on from one forecast to the next
-        places = pd.Series(places).groupby(codes).rank().to_numpy()
-    grid, matrix = _spread(table, kind, codes, places, values)
-    _collapse(table, long, codes, options.target[0])
-    columns = {f"{long.value}[{p:.12g}]": pa.array(v) for p, v in zip(grid, matrix, strict=True)}
-    table.cells |= columns
-    whole = np.isnan(matrix).sum(axis=0) == 0
-    if partial := (~whole).sum():
-        table.notes.append(f"{counted(partial, 'forecast was')} left out, for lack of some {kind}")
-    table.keep(whole)
-    levels = tuple(grid.tolist()) if kind == "quantiles" else ()
-    return Layout(kind, list(columns), levels, long=long)
+@dataclass(frozen=True, kw_only=True)
+class Long(Layout):
+    """Its ``columns`` are made by widening the table, and are then read as a wide table's."""
+
+    index: str  # the column of the level, or of the number of the draw
+    value: str
+    output_type: str | None  # a hub's column that says which of the two a row holds
+    by_level: bool
+    header: list[str]
+
+    @classmethod
+    def widen(cls, table: Table, options: Options, looks_wide: Callable[[], bool]) -> "Long | None":
+        """Returns the layout if the table is long, and leaves it one row for each forecast."""
+        long = _find(table, options, looks_wide)
+        return _widen(table, long, options) if long else None
+
+    @property
+    def _wide(self) -> Layout:
+        return Quantiles(self.columns, self.levels) if self.by_level else Samples(self.columns)
+
+    def read(self, table: Table) -> Any:
+        return self._wide.read(table)
+
+    @property
+    def summary(self) -> str:
+        return self._wide.summary
+
+    @property
+    def description(self) -> str:
+        return f"{self.summary} ({self.value} by {self.index})"
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.index, self.value]
+
+    @property
+    def markers(self) -> set[str]:
+        return {self.output_type} if self.output_type else set()
+
+    def corrected_columns(self, forecast: Any, prefix: str) -> dict[str, Array]:
+        levels = np.broadcast_to(forecast.levels, forecast.quantiles.shape)
+        return {self.index: levels, self.value: forecast.quantiles}
+
+    def output(
+        self, table: Table, rows: Array, added: dict[str, Array], replaced: Collection[str]
+    ) -> dict[str, pa.Array]:
+        """Returns a row for each level, under the header that the file had."""
+        rows = rows.repeat(added[self.value].shape[1])
+        level = self.index if self.output_type or self.by_level else "quantile_level"
+        carried = carried_columns(table, [level], [*replaced, *table.unnamed])
+        columns = {name: cells.take(rows) for name, cells in carried.items()}
+        columns |= {name: pa.array(values.ravel()) for name, values in added.items()}
+        if self.output_type:
+            columns[self.output_type] = pa.repeat("quantile", len(rows))
+        return {level if n == self.index else n: columns[n] for n in self.header if n in columns}
 
 
-def refuse_repeats(table: Table, taken: Collection[str], options: Namespace) -> None:
+def refuse_repeats(table: Table, taken: Collection[str], options: Options) -> None:
     """Refuses wide rows that are the same forecasts over again, one for each level or draw."""
     ignored = set(map(table.find, options.ignore))
     for name in filter(None, map(table.find, [*_LEVELS, *_DRAWS, *_WIDTHS])):
@@ -66,8 +96,36 @@ def refuse_repeats(table: Table, taken: Collection[str], options: Namespace) -> 
             )
 
 
-def _find(table: Table, options: Namespace) -> tuple[Long, str] | None:
-    """The long columns, and whether they hold quantiles or samples."""
+def _widen(table: Table, long: Long, options: Options) -> Long:
+    if len(options.target) > 1:
+        raise table.error("it has a row for each level or draw, and so can have only one --target")
+    kind = "quantiles" if long.by_level else "samples"
+    places = _levels(table, long) if long.by_level else _draws(table, long)
+    values = table.numbers(long.value)
+    if not (usable := ~np.isnan(places) & ~np.isnan(values)).any():
+        raise table.error(f"no row has both a level or draw in {long.index!r} and a {long.value!r}")
+    if skipped := (~usable).sum():
+        table.notes.append(f"{counted(skipped, 'row was')} skipped, as no {kind} are given there")
+    table.keep(usable)
+    places, values = places[usable], values[usable]
+    codes = _forecast_codes(table, long, places, options)
+    if not long.by_level:  # hubs number their draws on from one forecast to the next
+        places = pd.Series(places).groupby(codes).rank().to_numpy()
+    grid, matrix = _pivot(table, kind, codes, places, values)
+    _collapse(table, long, codes, options.target[0])
+    columns = {f"{long.value}[{p:.12g}]": pa.array(v) for p, v in zip(grid, matrix, strict=True)}
+    table.cells |= columns
+    whole = np.isnan(matrix).sum(axis=0) == 0
+    if partial := (~whole).sum():
+        table.notes.append(f"{counted(partial, 'forecast was')} left out, for lack of some {kind}")
+    table.keep(whole)
+    return replace(
+        long, columns=list(columns), levels=tuple(grid.tolist()) if long.by_level else ()
+    )
+
+
+def _find(table: Table, options: Options, looks_wide: Callable[[], bool]) -> Long | None:
+    """The layout of a long table, as yet without its wide columns."""
     targets = set() if options.truth else set(map(table.find, options.target))
 
     def first(stated: str | None, usual: Sequence[str]) -> str | None:
@@ -86,16 +144,22 @@ def _find(table: Table, options: Namespace) -> tuple[Long, str] | None:
                 "a long table needs --value-column, and --level-column or --draw-column"
             )
         return None
-    if not stated and not _is_long(table, index, value, options):
+    if not stated and not _is_long(table, index, value, looks_wide):
         return None
     column = first(None, _TYPES)
-    if column and (chosen := _keep_one_type(table, column, bool(options.draw_column))):
-        return Long(index, value, column, list(table.cells)), f"{chosen}s"
-    return Long(index, value, None, list(table.cells)), "quantiles" if level else "samples"
+    chosen = _keep_one_type(table, column, bool(options.draw_column)) if column else None
+    return Long(
+        [],
+        index=index,
+        value=value,
+        output_type=column if chosen else None,
+        by_level=chosen == "quantile" if chosen else bool(level),
+        header=list(table.cells),
+    )
 
 
 def _keep_one_type(table: Table, column: str, prefer_draws: bool) -> str | None:
-    """A hub's table may mix quantiles, samples, means and more. Returns the type that is kept."""
+    """The type whose rows are kept, as a hub's table may mix quantiles, samples and means."""
     codes, labels = pd.factorize(table.labels(column))
     types = np.array([*map(normalise_name, labels), ""], dtype=object)
     if not (present := [word for word in ("quantile", "sample") if word in types]):
@@ -112,23 +176,23 @@ def _keep_one_type(table: Table, column: str, prefer_draws: bool) -> str | None:
     return chosen
 
 
-def _is_long(table: Table, index: str, value: str, options: Namespace) -> bool:
-    """A wide table may have features of these names, or number its own rows as samples."""
+def _is_long(table: Table, index: str, value: str, looks_wide: Callable[[], bool]) -> bool:
+    """Whether it is long. A wide table may have such features, or call its rows samples."""
     if index == table.find("output_type_id"):
         return True
     numbering = index in map(table.find, _DRAWS) and len(table.cells[index].unique()) == len(table)
-    doubtful = numbering or wide_predictions(table, options)
+    doubtful = numbering or looks_wide()
     return not doubtful or _is_grid(table, index, {index, value})
 
 
 def _is_grid(table: Table, index: str, taken: Collection[str]) -> bool:
     """Whether the other columns form sets of rows, each with one row for every index."""
-    own = combined([table.labels(index)], len(table))
+    own = row_codes([table.labels(index)], len(table))
     if own.max() + 1 in (1, len(table)) or np.ptp(np.bincount(own)):
         return False
     others = [table.labels(n) for n in table.cells if n not in {*taken, *table.unnamed}]
-    sets = combined(others, len(table))
-    cells = combined([sets, own], len(table))
+    sets = row_codes(others, len(table))
+    cells = row_codes([sets, own], len(table))
     return bool(cells.max() + 1 == (sets.max() + 1) * (own.max() + 1) == len(table))
 
 
@@ -151,8 +215,8 @@ def _draws(table: Table, long: Long) -> Array:
     return np.where(codes < 0, np.nan, codes)
 
 
-def _forecasts(table: Table, long: Long, places: Array, options: Namespace) -> Array:
-    """Numbers each row's forecast. The observation tells them apart only if nothing else does."""
+def _forecast_codes(table: Table, long: Long, places: Array, options: Options) -> Array:
+    """A code for each row's forecast. Observations tell them apart only if nothing else does."""
     target = table.find(options.target[0])
     remaining = [
         n for n in table.cells if n not in {long.index, long.value, target, *table.unnamed}
@@ -162,11 +226,11 @@ def _forecasts(table: Table, long: Long, places: Array, options: Namespace) -> A
     for name in [name for name, size in sizes.items() if size == len(table) > 1]:
         table.notes.append(f"{name!r} differs in every row, so it was left out")
         del keys[name], sizes[name], table.cells[name]
-    codes = combined(list(keys.values()), len(table))
-    rows = twins(table, combined([codes, places], len(table)))
+    codes = row_codes(list(keys.values()), len(table))
+    rows = duplicate_rows(table, row_codes([codes, places], len(table)))
     if rows and target and target != long.value and not options.keys:
-        codes = combined([codes, table.numbers(target)], len(table))
-        rows = twins(table, combined([codes, places], len(table)))
+        codes = row_codes([codes, table.numbers(target)], len(table))
+        rows = duplicate_rows(table, row_codes([codes, places], len(table)))
     if rows:
         raise table.error(
             f"{rows} have the same {listed([*keys, long.index])}; remove one, or add a column that "
@@ -181,7 +245,7 @@ def _forecasts(table: Table, long: Long, places: Array, options: Namespace) -> A
     return codes
 
 
-def _spread(
+def _pivot(
     table: Table, kind: str, codes: Array, places: Array, values: Array
 ) -> tuple[Array, Array]:
     """The levels or draws to keep, shape (K,), and their values, shape (K, n), NaN if lacking."""

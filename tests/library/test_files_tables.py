@@ -15,10 +15,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calibthesis._files import write_atomically
-from calibthesis.cli.tables import Reading, encode_table, read_table
-from calibthesis.cli.tables._limits import LIMITS, WORKBOOK_LIMITS
-from calibthesis.cli.tables._numbers import read_numbers
-from calibthesis.cli.tables._totals import total_rows
+from calibthesis.files import Options
+from calibthesis.files.tables import encode_table, read_table
+from calibthesis.files.tables._limits import LIMITS, WORKBOOK_LIMITS
+from calibthesis.files.tables._numbers import read_numbers
+from calibthesis.files.tables._totals import total_rows
 
 CLEAN = "y,city,day\n1234.5,Zürich,2024-01-02\n-0.25,São Paulo,2024-03-25\n7,Köln,2024-12-01\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -53,10 +54,10 @@ SAVED = {
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, **reading):
+    def read(content, **options):
         path = tmp_path / "table"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(path, ["y"], Reading(**reading))
+        return read_table(path, ["y"], Options.of(**options))
 
     return read
 
@@ -137,10 +138,10 @@ def test_a_failed_formula_is_not_a_gap(read):
 
 
 def test_options_and_other_columns_settle_what_is_unclear(read):
-    assert values(read('y\n"1,234"\n', decimal=","))["y"] == [1.234]
+    assert values(read('y\n"1,234"\n', decimal="comma"))["y"] == [1.234]
     assert values(read("y;x\n1,234;0.5\n"))["y"] == [1234]
     assert values(read("y;x\n1,234;0,5\n"))["y"] == [1.234]
-    assert values(read("y,x\n1,01/02/2024\n", day_first=False))["x"][0].month == 1
+    assert values(read("y,x\n1,01/02/2024\n", dates="month-first"))["x"][0].month == 1
     assert values(read("y,x\n1,1\n2,2\n3,4+\n", text=["X"]))["x"] == ["1", "2", "4+"]
     assert values(read("y,x\n1,Москва\n".encode("cp1251"), encoding="cp1251"))["x"] == ["Москва"]
     sheets = workbook(old=[["y", "x"], [1, 0]], new=[["y", "x"], [2, 0]])
@@ -162,7 +163,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(LIMITS["bytes"] + 1)
     with pytest.raises(ValueError, match="over 1,000,000,000 bytes"):
-        read_table(tmp_path / "huge.csv", ["y"])
+        read_table(tmp_path / "huge.csv", ["y"], Options())
 
 
 def test_a_small_file_that_would_expand_past_the_limits_is_refused(read, monkeypatch):
@@ -241,7 +242,7 @@ def test_unicode_is_never_taken_for_another_encoding(tmp_path_factory, label):
     path = tmp_path_factory.getbasetemp() / "unicode.csv"
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
         path.write_text(f"BMI,y\n{label},1\n", encoding)
-        table = read_table(path, ["y"])
+        table = read_table(path, ["y"], Options())
         assert (table.text("BMI").to_pylist(), table.notes) == ([label], [])
 
 

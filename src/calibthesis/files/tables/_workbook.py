@@ -12,37 +12,36 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from calibthesis.cli.tables._grid import PREAMBLE, Grid, Reading, find_header, normalise_name
-from calibthesis.cli.tables._limits import WORKBOOK_LIMITS, check_bytes, check_shape
-from calibthesis.cli.tables._numbers import as_plain_text
+from calibthesis.files.tables._grid import PREAMBLE, Grid, find_header, normalise_name
+from calibthesis.files.tables._limits import WORKBOOK_LIMITS, check_bytes, check_shape
+from calibthesis.files.tables._numbers import as_plain_text
 
 _ROW = re.compile(rb'row r="(\d+)"')
 _COLUMN = re.compile(rb' r="([A-Z]+)\d+"(?![^<>]*/>)')  # of cells that hold something
 _SHARED = re.compile(rb't="s"[^<>]*><[^<>]*>(\d+)')
 
 
-def read_workbook(content: bytes, wanted: Sequence[str], reading: Reading) -> Grid:
+def read_workbook(content: bytes, wanted: Sequence[str], chosen: str | None, flag: str) -> Grid:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(_inspected(content)))
-        sheets = {name: book.get_sheet_by_name(name) for name in _candidates(book, reading.sheet)}
+        sheets = {name: book.get_sheet_by_name(name) for name in _candidates(book, chosen)}
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(f"it is not a readable xlsx workbook ({error})") from None
     headers = {
         name: find_header(sheet.to_python(False, PREAMBLE), wanted)
         for name, sheet in sheets.items()
     }
-    best = max(headers.values(), key=lambda header: header[:2])
+    best = max(headers.values(), key=lambda header: (header.found, header.filled))
     rivals = [n for n, h in headers.items() if h.found == best.found and 2 * h.filled > best.filled]
     if best.found and len(rivals) > 1:
         raise ValueError(
-            f"the sheets {', '.join(map(repr, rivals))} could each be meant; "
-            f"name one with {reading.sheet_option}"
+            f"the sheets {', '.join(map(repr, rivals))} could each be meant; name one with {flag}"
         )
     name = next(name for name, header in headers.items() if header == best)
     names, *body = sheets[name].to_python(False)[best.position :] or [[]]
     check_shape(len(body), len(names), WORKBOOK_LIMITS)
     columns = [_column([row[place] for row in body]) for place in range(len(names))]
-    notes = [f"the sheet {name!r} was read"] * (len(sheets) > 1)
+    notes = [f"the sheet {name!r} was read"] if len(sheets) > 1 else []
     rows = best.position + 2 + np.arange(len(body))
     return Grid([_text(name) for name in names], columns, rows, notes=notes)
 
@@ -62,7 +61,7 @@ def _candidates(book: CalamineWorkbook, chosen: str | None) -> list[str]:
 
 
 def _inspected(content: bytes) -> bytes:
-    """Refuses a workbook that would grow past the limits, and turns its error values into text.
+    """The workbook with its error values as text. One that would pass the limits is refused.
 
     The parser fills the rectangle between a sheet's farthest cells, copies a shared text into
     every cell that uses it, and would read ``#DIV/0!`` as an empty cell.
@@ -100,7 +99,7 @@ def _extent(xml: bytes) -> tuple[int, int]:
 
 
 def _column(cells: list[Any]) -> pa.Array:
-    """Numbers and dates stay so. Anything else is spelled out, and read like a CSV's cells."""
+    """Numbers or dates if all cells are, and otherwise text, to be read like a CSV's cells."""
     values = [None if cell == "" else cell for cell in cells]
     kinds = set(map(type, values)) - {type(None)}
     if kinds <= {int, float}:

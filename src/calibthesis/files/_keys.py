@@ -1,7 +1,6 @@
 """Matches rows by the columns that identify them, within a table or between tables."""
 
 import re
-from argparse import Namespace
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
@@ -10,13 +9,14 @@ import pandas as pd
 import pyarrow as pa
 
 from calibthesis._checks import Array
-from calibthesis.cli.files import counted, listed
-from calibthesis.cli.tables import Table, normalise_name
+from calibthesis.files._options import Options
+from calibthesis.files._wording import counted, listed
+from calibthesis.files.tables import Table, normalise_name
 
 _EXACT = 1e15  # longer identifiers would be rounded as numbers
 
 
-def shared_keys(tables: Sequence[Table], taken: Collection[str], options: Namespace) -> list[str]:
+def shared_keys(tables: Sequence[Table], taken: Collection[str], options: Options) -> list[str]:
     """The named columns that all tables have, of those in ``--keys`` if it is given."""
     first, skipped = tables[0], set(map(normalise_name, taken))
     names = map(first.require, options.keys) if options.keys else first.cells
@@ -29,7 +29,7 @@ def shared_keys(tables: Sequence[Table], taken: Collection[str], options: Namesp
     ]
 
 
-def combined(columns: Sequence[Array], rows: int) -> Array:
+def row_codes(columns: Sequence[Array], rows: int) -> Array:
     """One code for each distinct row of these columns, counted in order of appearance."""
     codes = np.zeros(rows, dtype=np.int64)
     for column in columns:
@@ -42,7 +42,7 @@ def key_codes(tables: Sequence[Table], keys: Sequence[str]) -> list[Array]:
     """Each table's rows as codes, which are equal where the keys are, however they are spelled."""
     ends = np.cumsum([len(table) for table in tables])
     columns = [np.concatenate(_comparable(tables, key)) for key in keys]
-    return np.split(combined(columns, ends[-1]), ends[:-1])
+    return np.split(row_codes(columns, ends[-1]), ends[:-1])
 
 
 def positions(wanted: Array, codes: Array) -> Array:
@@ -52,8 +52,8 @@ def positions(wanted: Array, codes: Array) -> Array:
     return places[wanted]
 
 
-def twins(table: Table, codes: Array) -> str | None:
-    """Names the first two rows that have one code, if any do. A negative code matches none."""
+def duplicate_rows(table: Table, codes: Array) -> str | None:
+    """Words for the first two rows of one code, or None. A negative code matches no other."""
     again = pd.Index(codes).duplicated() & (codes >= 0)
     if not again.any():
         return None
@@ -70,7 +70,7 @@ def mismatch(tables: Sequence[Table], keys: Sequence[str]) -> str:
     return ""
 
 
-def join_truth(table: Table, truth: Table, options: Namespace) -> None:
+def join_truth(table: Table, truth: Table, options: Options) -> None:
     """Gives the table the targets of ``truth``, which are empty where it has no such row."""
     targets, source = [truth.require(name) for name in options.target], truth.path.name
     if not (keys := shared_keys([table, truth], targets, options)):
@@ -81,7 +81,7 @@ def join_truth(table: Table, truth: Table, options: Namespace) -> None:
             f"no row matches {table.path} on {listed(keys)}{mismatch([table, truth], keys)}; "
             "name the columns to match on with --keys"
         )
-    if rows := twins(truth, np.where(used, theirs, -1)):
+    if rows := duplicate_rows(truth, np.where(used, theirs, -1)):
         raise truth.error(
             f"{rows} have the same {listed(keys)}, so a forecast would match both; remove one, or "
             "give the column that tells them apart the same name in both files"
@@ -90,7 +90,7 @@ def join_truth(table: Table, truth: Table, options: Namespace) -> None:
     for name in targets:
         values = truth.numbers(name) if truth.kind(name) == "numbers" else truth.labels(name)
         if existing := table.find(name):
-            table.notes.append(f"its own column {existing!r} gave way to that of {source}")
+            table.notes.append(f"its own column {existing!r} was replaced by that of {source}")
         cells = pa.array(values, from_pandas=True).take(pa.array(found, mask=found < 0))
         table.cells[existing or name] = cells
     table.notes.append(
@@ -101,7 +101,7 @@ def join_truth(table: Table, truth: Table, options: Namespace) -> None:
 
 
 def plain_label(label: str) -> str:
-    """Spells 01, 1 and 1.0 alike, since a spreadsheet turns one into another."""
+    """The one spelling of 01, 1 and 1.0, since a spreadsheet turns each into the others."""
     return re.sub(r"^(-?)0*(\d+)([.,]0+)?$", r"\1\2", label)
 
 

@@ -26,8 +26,8 @@ _DECORATIONS = [
 ]
 
 
-def without_gaps(cells: pa.Array) -> pa.Array:
-    """Trims the cells, and makes null those that say that they are missing."""
+def null_if_missing(cells: pa.Array) -> pa.Array:
+    """Returns trimmed cells, with null for those such as NA."""
     cells = pc.utf8_trim_whitespace(cells)
     gaps = pc.is_in(cells, _SPELLINGS)
     return pc.if_else(gaps, None, cells) if gaps.true_count else cells
@@ -50,20 +50,20 @@ def read_numbers(cells: pa.Array, mark: str) -> Array:
 
 
 def as_plain_text(number: float) -> str:
-    """Spells a stored number so that its point cannot be taken for a thousands separator."""
+    """Returns a number as text whose point cannot be taken for a thousands separator."""
     text = repr(number).removesuffix(".0")
     return f"{text}0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
 
 
 def _pattern(mark: str) -> str:
     group = f"[{_OTHER[mark]} ]"
-    lakhs = r"|[1-9]\d?(,\d\d)+,\d{3}" * (mark == ".")
+    lakhs = r"|[1-9]\d?(,\d\d)+,\d{3}" if mark == "." else ""
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+{lakhs})"
     return rf"^[-+]?(({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
 
 
 def _plain(cells: pa.Array, mark: str) -> Array | None:
-    """The quick way, for cells with no more than digits and the mark."""
+    """The numbers, quickly, if the cells hold no more than digits and the mark."""
     if mark == ",":
         if pc.match_substring(cells, ".").true_count:
             return None

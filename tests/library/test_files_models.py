@@ -1,14 +1,11 @@
 """Models are compared on the same rows and levels, however their predictions were saved."""
 
-from argparse import ArgumentParser
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from calibthesis.cli.arguments.compare import add_compare_options
-from calibthesis.cli.formats.models import load_models
+from calibthesis.files import read_models
 
 Q = ["q0.1", "q0.9"]
 
@@ -17,12 +14,12 @@ Q = ["q0.1", "q0.9"]
 def compare(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def compare(options="", **tables):
-        for name, table in tables.items():
-            table.to_csv(f"{name}.csv", index=False)
-        add_compare_options(parser := ArgumentParser())
-        paths = [f"{name}.csv" for name in tables]
-        return load_models(parser.parse_args([*paths, "--target", "y", *options.split()]))
+    def compare(**keywords):
+        """Each data frame among the keywords is saved as a file of that name."""
+        names = [name for name, value in keywords.items() if isinstance(value, pd.DataFrame)]
+        for name in names:
+            keywords.pop(name).to_csv(f"{name}.csv", index=False)
+        return read_models([f"{name}.csv" for name in names], "y", **keywords)
 
     return compare
 
@@ -53,10 +50,10 @@ def lengthened(table):
 def test_files_are_matched_by_their_keys(compare, rows):
     new = model(rows, 2)[2:].sample(frac=1, random_state=0).assign(**{"q0.5": rows.y})
     third = lengthened(model(rows, 3)[:-1].assign(model="ours"))
-    found = compare("--time t --group shop", old=model(rows, 1), new=new, third=third)
+    found = compare(time="t", group="shop", old=model(rows, 1), new=new, third=third)
     assert_paired(found, 7, old=1, new=2, third=3)
     np.testing.assert_array_equal(found.time, rows.t[2:-1])
-    assert (found.clusters.tolist(), list(found.X)) == (rows.shop[2:-1].tolist(), [])
+    assert (found.clusters.tolist(), list(found.features)) == (rows.shop[2:-1].tolist(), [])
     notes = " ".join(found.notes)
     assert "old: 3 rows were left out, of 10" in notes
     assert "new: the levels 0.5 were left out" in notes
@@ -64,13 +61,13 @@ def test_files_are_matched_by_their_keys(compare, rows):
 
 
 @pytest.mark.parametrize("shape", [pd.DataFrame.copy, lengthened])
-@pytest.mark.parametrize(("column", "options"), [("model_id", ""), ("by", "--model-column by")])
+@pytest.mark.parametrize(("column", "options"), [("model_id", {}), ("by", {"model_column": "by"})])
 def test_a_model_column(compare, rows, shape, column, options):
     parts = [model(rows, 1).assign(**{column: "z"}), model(rows, 2)[::-1].assign(**{column: "a"})]
     table = shape(pd.concat(parts))
-    assert_paired(compare(options, both=table), 10, z=1, a=2)
+    assert_paired(compare(**options, both=table), 10, z=1, a=2)
     rows.to_csv("truth.csv", index=False)
-    found = compare(f"{options} --truth truth.csv --baseline a", both=table.drop(columns="y"))
+    found = compare(**options, truth="truth.csv", baseline="a", both=table.drop(columns="y"))
     assert_paired(found, 10, a=2, z=1)
 
 
@@ -80,9 +77,9 @@ def test_models_side_by_side(compare, rows, names):
     for name, width in {"m10": 2, "m1": 1}.items():
         table[names.format(name, name).split()] = model(rows, width)[Q]
     table.iloc[0, -2:] = np.nan
-    found = compare("--ignore model", both=table)
+    found = compare(ignore="model", both=table)
     assert_paired(found, 9, m10=2, m1=1)
-    assert list(found.X) == ["x"]
+    assert list(found.features) == ["x"]
 
 
 def test_without_keys_rows_pair_only_in_the_same_order(compare, rows):
@@ -111,11 +108,11 @@ def test_classes_are_put_in_one_order(compare, rows):
 
 @pytest.mark.parametrize(
     ("names", "options"),
-    [("a_prob b_prob", ""), ("prob_a prob_b", ""), ("a b", "--probabilities a b")],
+    [("a_prob b_prob", {}), ("prob_a prob_b", {}), ("a b", {"probabilities": ["a", "b"]})],
 )
 def test_rival_probabilities_of_one_event(compare, rows, names, options):
     table = rows.assign(y=[0, 1] * 5, **dict(zip(names.split(), (0.2, 0.4), strict=True)))
-    found = compare(options, both=table)
+    found = compare(**options, both=table)
     assert {name: f.probabilities[0, 1] for name, f in found.forecasts.items()} == {
         "a": 0.2,
         "b": 0.4,

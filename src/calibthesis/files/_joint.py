@@ -1,11 +1,11 @@
-"""Puts the forecasts of several targets together."""
+"""The joint forecast of several targets, from their own columns and their correlations."""
 
 from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
 
-from calibthesis.cli.tables import Table
+from calibthesis.files.tables import Table
 from calibthesis.forecasts import (
     Forecast,
     GaussianForecast,
@@ -21,7 +21,9 @@ def dependence_columns(table: Table, targets: Sequence[str]) -> dict[str, tuple[
     found = {}
     for (i, a), (j, b) in combinations(enumerate(targets), 2):
         for kind in ("corr", "cov"):
-            names = [f"{kind}_{a}_{b}", f"{kind}_{b}_{a}", *[kind] * (len(targets) == 2)]
+            names = [f"{kind}_{a}_{b}", f"{kind}_{b}_{a}"]
+            if len(targets) == 2:
+                names.append(kind)
             if name := next(filter(None, map(table.find, names)), None):
                 found[name] = (kind, i, j)
     return found
@@ -50,7 +52,9 @@ def _joint_gaussian(
     mean = np.column_stack([f.mean for f in forecasts])
     std = np.column_stack([f.std for f in forecasts])
     if (flat := (std == 0).any(axis=1)).any():
-        raise table.error(f"row {table.rows[flat.argmax()]} has a std of 0, so no joint regions")
+        raise table.error(
+            f"row {table.rows[flat.argmax()]} has a std of 0, and so no joint density"
+        )
     if not (columns := dependence_columns(table, targets)):
         example = f"corr_{targets[0]}_{targets[1]}"
         table.notes.append(f"with no column like {example}, the targets are taken as independent")

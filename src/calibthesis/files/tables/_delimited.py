@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from bs4 import UnicodeDammit
 
-from calibthesis.cli.tables._grid import FOOTNOTE, PREAMBLE, Grid, Reading, find_header
-from calibthesis.cli.tables._limits import LIMITS, check_shape
+from calibthesis.files.tables._grid import FOOTNOTE, PREAMBLE, Grid, find_header
+from calibthesis.files.tables._limits import LIMITS, check_shape
 
 logging.getLogger("bs4.dammit").disabled = True  # it would print the failure that is raised here
 
@@ -20,12 +20,12 @@ _SAMPLE = 500_000  # characters, and whatever else completes a line
 _BATCH = 500_000  # cells that are Python objects at one time
 
 
-def read_delimited(content: bytes, wanted: Sequence[str], reading: Reading) -> Grid:
-    text, notes = _decode(content, reading.encoding)
+def read_delimited(content: bytes, wanted: Sequence[str], encoding: str | None) -> Grid:
+    text, notes = _decode(content, encoding)
     text = text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\n\x1a")
     csv.field_size_limit(LIMITS["bytes"])
     sample = text[: text.find("\n", _SAMPLE) + 1 or None]
-    separator = max(_SEPARATORS, key=lambda mark: _fitness(sample, mark, wanted))
+    separator = max(_SEPARATORS, key=lambda mark: _separator_rank(sample, mark, wanted))
     position = find_header(_first_rows(sample, separator), wanted).position
     lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # a quarter of a StringIO's size
     names = next(islice(_reader(lines, separator), position, None), [])
@@ -52,7 +52,8 @@ def _decode(content: bytes, encoding: str | None) -> tuple[str, list[str]]:
         raise ValueError("it is not an xlsx workbook, Parquet or known text; try --encoding")
     name = found.original_encoding or "utf-8"
     note = f"it is not plain UTF-8 and was read as {name}; if letters look wrong, pass --encoding"
-    return text, [note] * (not name.startswith("utf") or "\0" in text[:2])
+    guessed = not name.startswith("utf") or "\0" in text[:2]
+    return text, [note] if guessed else []
 
 
 def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
@@ -60,14 +61,15 @@ def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Itera
 
 
 def _first_rows(sample: str, separator: str) -> list[list[str]]:
-    """Between spaces, the words of a comment would pass for names, so it counts as empty."""
+    """The rows that may hold the header. Between spaces, a comment would pass for one."""
     rows = list(islice(_reader(io.StringIO(sample), separator), PREAMBLE))
-    check_shape(1, max(map(len, rows), default=0) * (separator != " "))
+    if separator != " ":
+        check_shape(1, max(map(len, rows), default=0))
     return [[] if separator == " " and "".join(row).startswith("#") else row for row in rows]
 
 
-def _fitness(sample: str, separator: str, wanted: Sequence[str]) -> tuple[int, ...]:
-    """A separator should reveal the names wanted, and cut the rows as it cuts the header."""
+def _separator_rank(sample: str, separator: str, wanted: Sequence[str]) -> tuple[int, ...]:
+    """A separator's rank: it should reveal the names wanted, and cut rows as it cuts the header."""
     rows = _first_rows(sample, separator)
     header = find_header(rows, wanted)
     widths = [len(row) for row in rows[header.position :]]
@@ -78,7 +80,7 @@ def _fitness(sample: str, separator: str, wanted: Sequence[str]) -> tuple[int, .
 def _rows(
     lines: Iterable[str], separator: str, names: list[str], first: int, notes: list[str]
 ) -> Iterator[list[str]]:
-    """Takes blank lines, stray separators and a footnote. Any other ragged row is refused."""
+    """Rows of full width. Only blanks, stray separators and a footnote may be ragged."""
     named = max((place + 1 for place, name in enumerate(names) if name.strip()), default=0)
     width, number, footnote = len(names), first - 1, 0
     try:
@@ -92,8 +94,9 @@ def _rows(
             else:
                 found = f"{footnote} has one cell" if footnote else f"{number} has {len(row)} cells"
                 commas = separator == "," and len(row) > width
-                hint = "; are decimal commas left unquoted?" * commas
+                hint = "; are decimal commas left unquoted?" if commas else ""
                 raise ValueError(f"row {found}, but the header has {width}{hint}")
     except csv.Error:
         raise ValueError(f"row {number + 1} has an unmatched quotation mark") from None
-    notes += [FOOTNOTE.format(footnote)] * bool(footnote)
+    if footnote:
+        notes.append(FOOTNOTE.format(footnote))

@@ -4,24 +4,28 @@ import re
 
 import numpy as np
 
-from calibthesis.cli.files import listed
-from calibthesis.cli.formats.header import families_by_model, find_ends, holds_shares, own_roles
-from calibthesis.cli.tables import Table
+from calibthesis.files._wording import listed
+from calibthesis.files.layouts import Roles
+from calibthesis.files.layouts.quantiles import holds_proportions, interval_ends
+from calibthesis.files.tables import Table
 
 
-def advice(table: Table, names: list[str], target: str, alone: bool = True) -> str:
-    remedy = _remedy(table, names, target, alone)
+def unrecognised(
+    table: Table, names: list[str], families: list[Roles], target: str, alone: bool
+) -> str:
+    """Returns the message. ``families`` has the roles for the target, and then for each model."""
+    remedy = _remedy(table, names, families, target, alone)
     return f"it has no predictions of {target!r} that can be recognised; {remedy}"
 
 
-def _remedy(table: Table, names: list[str], target: str, alone: bool) -> str:
-    """Offers only what could help with a table of this shape."""
-    roles, observed = own_roles(names, target, alone), table.find(target)
-    for family in [roles, *families_by_model(names).values()]:
-        if ends := find_ends(family):
+def _remedy(table: Table, names: list[str], families: list[Roles], target: str, alone: bool) -> str:
+    """The advice that could help with a table of this shape."""
+    roles, observed = families[0], table.find(target)
+    for family in families:
+        if ends := interval_ends(family):
             return f"if {listed(ends)} bound an interval, state its coverage, as in --coverage 0.8"
     numeric = [n for n in names if n not in table.unnamed and table.kind(n) == "numbers"]
-    shares = [name for name in numeric if holds_shares(table, name)]
+    shares = [name for name in numeric if holds_proportions(table, name)]
     labels = table.labels(observed) if observed else np.arange(len(table))
     binary = len(set(labels) - {None, "0.5"}) == 2 < len(table)
     if (binary and shares) or (numeric and observed and table.kind(observed) == "text"):
@@ -38,7 +42,7 @@ def _remedy(table: Table, names: list[str], target: str, alone: bool) -> str:
         )
     if len(numeric) < 2:
         return (
-            "that takes two numbers or more for each row, to state an uncertainty; save quantiles, "
+            "stating an uncertainty takes two numbers or more for each row; save quantiles, "
             "or make them with calibthesis forecast"
         )
     own = "" if alone else f"{target}_"

@@ -14,19 +14,6 @@ PREAMBLE = 100  # the rows among which the header is sought
 FOOTNOTE = "row {} begins a note below the table, which was left out"
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What the user says where a file could be read in two ways."""
-
-    sheet: str | None = None
-    sheet_option: str = "--sheet"
-    encoding: str | None = None
-    decimal: str | None = None  # "." or ","
-    day_first: bool | None = None
-    text: Sequence[str] = ()  # columns that are labels, whatever they look like
-    keep_totals: bool = False
-
-
 @dataclass
 class Grid:
     """The cells below the header, not yet interpreted."""
@@ -62,4 +49,4 @@ def find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> Header:
         if any(cells):  # the first cell always counts, since pandas leaves its index unnamed
             filled = 1 + sum(map(bool, cells[1:]))
             candidates.append(Header(len(keys.intersection(cells)), filled, position))
-    return max(candidates, key=lambda header: header[:2])
+    return max(candidates, key=lambda header: (header.found, header.filled))

@@ -1,22 +1,64 @@
-"""What a model of ``forecast`` knows of its columns, so that new rows are read alike."""
+"""The columns that describe a row: its features, its time and its group."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from calibthesis.cli import files
-from calibthesis.cli.tables import Table
+from calibthesis._checks import Array
+from calibthesis.files._wording import counted
+from calibthesis.files.tables import Table, normalise_name
 
 # The days in each cycle. Until it has come round twice, a part is just the time by another name.
 _CALENDAR = {"hour": 1, "day_of_week": 7, "day_of_year": 365}
 _MOST_NAMED = 5
 
 
+def feature_kinds(
+    table: Table, taken: Collection[str | None], ignored: Sequence[str]
+) -> dict[str, str]:
+    """Returns what each other column holds, sorted by name so that the file's order is irrelevant.
+
+    An unnamed column is a row index, and no feature.
+    """
+    skipped = {*taken, *table.unnamed, *map(table.require, ignored)}
+    names = [name for name in sorted(table.cells, key=normalise_name) if name not in skipped]
+    return {name: kind for name in names if (kind := table.kind(name)) != "empty"}
+
+
+def read_features(table: Table, kinds: dict[str, str]) -> pd.DataFrame:
+    return pd.DataFrame({n: table.values(table.require(n), kind) for n, kind in kinds.items()})
+
+
+def read_groups(table: Table, name: str | None) -> Array | None:
+    """Returns a label for every row, or None if no column is named."""
+    if not name:
+        return None
+    labels = table.labels(name)
+    table.refuse(name, pd.isna(labels), ", but --group needs a value in every row")
+    return labels
+
+
+def read_times(table: Table, name: str | None) -> Array | None:
+    """Returns a number or a time in UTC for every row, or None if no column is named."""
+    if not name:
+        return None
+    if table.kind(name) == "numbers":
+        times = table.numbers(name)
+    else:
+        times = table.dates(name, "; --time takes dates or numbers", utc=True)
+    table.refuse(name, pd.isna(times), ", but --time needs a value in every row")
+    return times
+
+
 @dataclass
-class Inputs:
-    """Its fields are stored in a model's file, so they hold no class of the command line."""
+class FeatureSchema:
+    """What a fitted model knows of its columns, so that new rows are read alike.
+
+    A model's file stores these fields by name, so they hold no class of this package.
+    """
 
     source: str  # the name of the training file
     kinds: dict[str, str]
@@ -27,7 +69,7 @@ class Inputs:
 
     @classmethod
     def of(cls, train: Table, kinds: dict[str, str], time: str | None) -> Self:
-        X, parts = files.features(train, kinds), []
+        X, parts = read_features(train, kinds), []
         if time and kinds.get(time) == "dates":
             parts = _calendar_parts(pd.DatetimeIndex(X[time]))
         others = {name: kind for name, kind in kinds.items() if name != time}
@@ -47,17 +89,17 @@ class Inputs:
         return plain + [f"the {part.replace('_', ' ')} of {self.time}" for part in self.parts]
 
     def features(self, table: Table) -> pd.DataFrame:
-        """Reads a table's columns by name, as whatever they held in training."""
+        """Returns a table's columns by name, read as whatever they held in training."""
         if not self.kinds:
             return pd.DataFrame({"constant": np.zeros(len(table))})
-        X = files.features(table, self.kinds)
+        X = read_features(table, self.kinds)
         if self.time:
             dates = pd.DatetimeIndex(X.pop(self.time))
             X = pd.concat([X, *(pd.Series(getattr(dates, part)) for part in self.parts)], axis=1)
         return X.set_axis(self.names, axis=1)
 
     def new_features(self, new: Table) -> pd.DataFrame:
-        """Also refuses columns that differ from the training rows', and notes values that do."""
+        """Returns the features, refusing columns unlike the training set's, and noting values."""
         if missing := [name for name in self.kinds if not new.find(name)]:
             raise new.error(
                 f"it lacks {', '.join(map(repr, missing[:12]))}, which {self.source} has; "
@@ -70,9 +112,9 @@ class Inputs:
                 )
         X = self.features(new)
         for name, known in self.labels.items():
-            new.notes.extend(_unseen(X[name].dropna(), known))
+            new.notes.extend(_unseen_label_notes(X[name].dropna(), known))
         outside = {name: (X[name] < a) | (X[name] > b) for name, (a, b) in self.ranges.items()}
-        new.notes.extend(_beyond(pd.DataFrame(outside)))
+        new.notes.extend(_extrapolation_notes(pd.DataFrame(outside)))
         return X
 
 
@@ -83,7 +125,7 @@ def _calendar_parts(dates: pd.DatetimeIndex) -> list[str]:
     ]
 
 
-def _unseen(labels: pd.Series, known: set[str]) -> list[str]:
+def _unseen_label_notes(labels: pd.Series, known: set[str]) -> list[str]:
     spellings = {label.casefold(): label for label in sorted(known)}
     unseen = labels[~labels.isin(known)]
     alike = unseen.map(lambda label: label.casefold() in spellings).astype(bool)
@@ -94,23 +136,21 @@ def _unseen(labels: pd.Series, known: set[str]) -> list[str]:
     if alike.any():
         example = unseen[alike].iloc[0]
         notes.append(
-            f"in {_rows(alike.sum())}, {labels.name!r} differs from a known label only by case, as "
-            f"{example[:60]!r} from {spellings[example.casefold()][:60]!r}, and counts as a new one"
+            f"in {counted(alike.sum(), 'row')}, {labels.name!r} differs from a known label only by "
+            f"case, as {example[:60]!r} from {spellings[example.casefold()][:60]!r}, and counts as "
+            "a new one"
         )
     return notes
 
 
-def _beyond(outside: pd.DataFrame) -> list[str]:
+def _extrapolation_notes(outside: pd.DataFrame) -> list[str]:
     if not outside.any(axis=None):
         return []
     counts = outside.sum().sort_values(ascending=False, kind="stable")
     named = [f"{name!r} ({count:,})" for name, count in counts.items() if count]
-    listed = ", ".join(named[:_MOST_NAMED]) + " and others" * (len(named) > _MOST_NAMED)
+    listed = ", ".join(named[:_MOST_NAMED]) + (" and others" if len(named) > _MOST_NAMED else "")
+    rows = counted(outside.any(axis=1).sum(), "row")
     return [
-        f"warning: in {_rows(outside.any(axis=1).sum())} of {len(outside):,}, a feature is outside "
-        f"its range in training, where no coverage was checked: {listed}"
+        f"warning: in {rows} of {len(outside):,}, a feature is outside its range in training, "
+        f"where no coverage was checked: {listed}"
     ]
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * int(count > 1)}"

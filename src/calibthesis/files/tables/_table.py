@@ -15,60 +15,73 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibthesis._checks import Array
-from calibthesis.cli.tables._dates import ZONE, read_dates
-from calibthesis.cli.tables._delimited import read_delimited
-from calibthesis.cli.tables._grid import FOOTNOTE, Grid, Reading, normalise_name
-from calibthesis.cli.tables._limits import LIMITS, check_bytes
-from calibthesis.cli.tables._numbers import read_numbers, without_gaps
-from calibthesis.cli.tables._parquet import read_parquet
-from calibthesis.cli.tables._totals import total_rows
-from calibthesis.cli.tables._workbook import read_workbook
+from calibthesis.files._options import Options
+from calibthesis.files._wording import counted
+from calibthesis.files.tables._dates import ZONE, read_dates
+from calibthesis.files.tables._delimited import read_delimited
+from calibthesis.files.tables._grid import FOOTNOTE, Grid, normalise_name
+from calibthesis.files.tables._limits import LIMITS, check_bytes
+from calibthesis.files.tables._numbers import null_if_missing, read_numbers
+from calibthesis.files.tables._parquet import read_parquet
+from calibthesis.files.tables._totals import total_rows
+from calibthesis.files.tables._workbook import read_workbook
 
 _ESCAPE = r"^'(\s*[-+=@])"  # how a CSV keeps a spreadsheet from running its text
 _LARGEST = 1e100  # squares of it can still be summed
 _SAMPLE = 200
 
 
-def read_table(path: Path, wanted: Sequence[str], reading: Reading | None = None) -> "Table":
-    """Reads a file of any supported kind. ``wanted`` are names that its header should hold."""
-    reading = reading or Reading()
+def read_table(
+    path: Path,
+    wanted: Sequence[str],
+    options: Options,
+    *,
+    sheet_flag: str = "--sheet",
+    keep_totals: bool = False,
+) -> "Table":
+    """Returns the table in a file of any supported kind. Its header should hold ``wanted``."""
     try:
         check_bytes(path.stat().st_size)
         with path.open("rb") as file:
             content = file.read(None if path.is_file() else LIMITS["bytes"] + 1)
         check_bytes(len(content))
-        grid = _read(content, wanted, reading)
+        grid = _read(content, wanted, options, sheet_flag)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror or error}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return Table(path, grid, reading)
+    return Table(path, grid, options, keep_totals)
 
 
-def _read(content: bytes, wanted: Sequence[str], reading: Reading) -> Grid:
+def notes_of(*tables: "Table | None") -> list[str]:
+    """Returns the tables' notes as sentences that name their files."""
+    return [f"{table.path.name}: {note}." for table in tables if table for note in table.notes]
+
+
+def _read(content: bytes, wanted: Sequence[str], options: Options, sheet_flag: str) -> Grid:
     if content.startswith(b"PK\x03\x04"):
-        return read_workbook(content, wanted, reading)
+        return read_workbook(content, wanted, options.sheet, sheet_flag)
     if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":
         return read_parquet(content)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError("it is an old or password-protected workbook; save it as xlsx or CSV")
     if content.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")):
         raise ValueError("it is compressed; unpack it first")
-    return read_delimited(content, wanted, reading)
+    return read_delimited(content, wanted, options.encoding)
 
 
 class Table:
-    """Interprets a column when asked for it, so a fault in an unused one does no harm.
+    """A file's columns. Each is interpreted on demand, so a fault in an unused one does no harm.
 
     Every message names the file, and the row as a spreadsheet numbers it.
     """
 
-    def __init__(self, path: Path, grid: Grid, reading: Reading) -> None:
-        self.path, self.reading, self.rows = path, reading, grid.rows
+    def __init__(self, path: Path, grid: Grid, options: Options, keep_totals: bool) -> None:
+        self.path, self._options, self.rows = path, options, grid.rows
         self.notes, self._separator = grid.notes, grid.separator
         self.cells: dict[str, pa.Array] = {}
         self.unnamed: set[str] = set()
-        self._proven = cache(self._survey)
+        self._formats = cache(self._unambiguous_formats)
         filled = np.zeros(len(self.rows), dtype=int)
         for place, (name, column) in enumerate(zip(grid.names, grid.columns, strict=True), 1):
             filled += (present := _present(column))
@@ -80,7 +93,7 @@ class Table:
             if name in self.cells:
                 raise self.error(f"the header has {name!r} twice; rename column {place}")
             self.cells[name] = column
-        self._trim(filled)
+        self._trim(filled, keep_totals)
         if not len(self):
             raise self.error("it has no rows below a header" if self.cells else "it is empty")
 
@@ -109,7 +122,7 @@ class Table:
         raise self.error("; ".join([f"it has no column {name!r}", advice, *guess]))
 
     def keep(self, rows: Array) -> "Table":
-        """Keeps the rows of a mask, or those at some positions."""
+        """Returns this table, cut down in place to the rows of a mask or at some positions."""
         if rows.dtype != bool or not rows.all():
             chosen = np.arange(len(self))[rows]
             self.cells = {name: column.take(chosen) for name, column in self.cells.items()}
@@ -121,17 +134,15 @@ class Table:
         other.cells, other.notes = dict(self.cells), list(self.notes)
         return other
 
-    def drop_rows_without(self, targets: Sequence[str], known: Array | None = None) -> int:
-        """Notes and returns how many rows lacked a target: a number, unless ``known`` says."""
+    def drop_rows_without(self, targets: Sequence[str], known: Array | None = None) -> None:
+        """Drops, with a note, the rows that lack a target: a number, unless ``known`` says."""
         if known is None:
             known = np.logical_and.reduce([~np.isnan(self.numbers(name)) for name in targets])
         if not known.any():
             raise self.error(f"no row has a value for {' and '.join(map(repr, targets))}")
         if dropped := int((~known).sum()):
-            rows = "row with no target was" if dropped == 1 else "rows with no target were"
-            self.notes.append(f"{dropped:,} {rows} dropped")
+            self.notes.append(f"{counted(dropped, 'row with no target was')} dropped")
         self.keep(known)
-        return dropped
 
     def refuse(self, name: str, faulty: Array, cause: str) -> None:
         """Raises for the first faulty row, if any; ``cause`` follows the cell's content."""
@@ -139,7 +150,7 @@ class Table:
             first, others = int(faulty.argmax()), int(faulty.sum()) - 1
             content = self.cells[name][first].as_py()
             shown = "is empty" if content in (None, "") else f"has {str(content)[:60]!r}"
-            count = f" (and {others:,} more)" * bool(others)
+            count = f" (and {others:,} more)" if others else ""
             raise self.error(f"column {name!r}, row {self.rows[first]}{count} {shown}{cause}")
 
     def complete(self, names: Sequence[str]) -> Array:
@@ -155,11 +166,11 @@ class Table:
         sample = _sample(column) if column.type == pa.string() else column
         if not _present(sample).any():
             return "empty"
-        if normalise_name(name) in map(normalise_name, self.reading.text):
+        if normalise_name(name) in map(normalise_name, self._options.text):
             return "text"
         if column.type != pa.string():
             return "numbers" if _is_number(column) else "dates" if _is_date(column) else "text"
-        if _has(sample, r"^0\d+$") and _has(without_gaps(column), r"\pL"):  # 01, 02, ALL
+        if _has(sample, r"^0\d+$") and _has(null_if_missing(column), r"\pL"):  # 01, 02, ALL
             return "text"
         for kind, (read, ways) in _KINDS.items():
             if any(pd.notna(read(sample, way)).mean() >= 0.5 for way in ways):
@@ -190,7 +201,7 @@ class Table:
         if _is_date(column := self.cells[name]):
             column = pc.local_timestamp(column) if self.zoned(name) and not utc else column
             return column.to_numpy(zero_copy_only=False).astype("datetime64[us]")
-        return self._interpret(name, "dates", self._order, advice, utc=utc)
+        return self._interpret(name, "dates", self._day_first, advice, utc=utc)
 
     def zoned(self, name: str) -> bool:
         column = self.cells[name]
@@ -219,15 +230,15 @@ class Table:
             return self.cells[name]
         text = self.text(name)
         numeric = self._mark("") == "," and self.kind(name) == "numbers"
-        if numeric and _fitting(without_gaps(text).drop_null(), read_numbers, ","):
+        if numeric and _fitting(null_if_missing(text).drop_null(), read_numbers, ","):
             return pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
         return text
 
     def _interpret(
         self, name: str, kind: str, choose: Callable[[str], Any], advice: str, **how: bool
     ) -> Array:
-        """Reads in each way that fits all cells. If the two differ, ``choose`` has to decide."""
-        (read, ways), cells = _KINDS[kind], without_gaps(self.text(name))
+        """The values in the format that fits all cells. If two fit, ``choose`` has to decide."""
+        (read, ways), cells = _KINDS[kind], null_if_missing(self.text(name))
         present = np.asarray(cells.is_valid())
         likely = _fitting(cells.drop_null()[:_SAMPLE], read, ways)
         readings = {way: read(cells, way, **how) for way in likely}
@@ -246,20 +257,23 @@ class Table:
 
     def _mark(self, example: str) -> str | None:
         """The decimal mark for a column of numbers like 1.234: the one that the others use."""
-        plain = "." in example and self._separator == ","  # who has commas between cells has points
-        return self.reading.decimal or _only(self._proven("numbers") | ({"."} if plain else set()))
+        plain = "." in example and self._separator == ","  # commas between cells imply points
+        if self._options.decimal:
+            return "," if self._options.decimal == "comma" else "."
+        return _only(self._formats("numbers") | ({"."} if plain else set()))
 
-    def _order(self, example: str) -> bool | None:
-        stated = self.reading.day_first
-        return _only(self._proven("dates")) if stated is None else stated
+    def _day_first(self, example: str) -> bool | None:
+        """Whether the day is first in a column of dates like 01/02/2024, as it is in the others."""
+        stated = self._options.dates
+        return stated == "day-first" if stated else _only(self._formats("dates"))
 
-    def _survey(self, kind: str) -> set[Any]:
+    def _unambiguous_formats(self, kind: str) -> set[Any]:
         """The decimal marks, or orders of day and month, that some column can only be read in."""
         samples = [_sample(c) for c in self.cells.values() if c.type == pa.string()]
         fits = [_fitting(sample, *_KINDS[kind]) for sample in samples]
         return {found[0] for found in fits if len(found) == 1}
 
-    def _trim(self, filled: Array) -> None:
+    def _trim(self, filled: Array, keep_totals: bool) -> None:
         """Leaves out empty rows, notes set apart below the table, and totals."""
         end = np.flatnonzero(filled > 1).max(initial=-1) + 1 or len(self)
         apart = np.logical_or.accumulate((filled == 0) & (np.arange(len(self)) >= end))
@@ -267,7 +281,7 @@ class Table:
         self.empty_rows = self.rows[(filled == 0) & ~apart]
         self.keep((filled > 0) & ~apart)
         numeric = [column for name, column in self.cells.items() if self.kind(name) == "numbers"]
-        if numeric and not self.reading.keep_totals:
+        if numeric and not keep_totals:
             numbers = np.array([_floats(column, self._mark("") or ".") for column in numeric]).T
             totals = total_rows(np.where(abs(numbers) < _LARGEST, numbers, np.nan), len(self.cells))
             self.notes += [f"row {r} sums up the rest, and was left out" for r in self.rows[totals]]
@@ -294,13 +308,13 @@ def _only(options: set[Any]) -> Any:
 
 def _sample(column: pa.Array) -> pa.Array:
     """Some cells that are not missing, spread over the column."""
-    cells = without_gaps(column[:: len(column) // _SAMPLE + 1]).drop_null()
-    return cells if 2 * len(cells) > _SAMPLE else without_gaps(column).drop_null()[:_SAMPLE]
+    cells = null_if_missing(column[:: len(column) // _SAMPLE + 1]).drop_null()
+    return cells if 2 * len(cells) > _SAMPLE else null_if_missing(column).drop_null()[:_SAMPLE]
 
 
 def _floats(column: pa.Array, mark: str = ".") -> Array:
     if column.type == pa.string():
-        return read_numbers(without_gaps(column), mark)
+        return read_numbers(null_if_missing(column), mark)
     if pa.types.is_duration(column.type):
         return np.asarray(column) / np.timedelta64(1, "s")
     return np.asarray(column.cast(pa.float64(), safe=False))
