@@ -16,7 +16,7 @@ PERCENTILES.flags.writeable = False
 
 
 def from_tensor(values: Any) -> Any:
-    """Copies a tensor on any device to NumPy without importing torch; the rest passes through."""
+    """Returns a tensor on any device as an array, without importing torch; else ``values``."""
     if not hasattr(values, "detach"):
         return values
     values = values.detach().cpu()
@@ -41,7 +41,7 @@ def as_floats(values: ArrayLike, name: str) -> Array:
 
 
 def require(holds: Array, array: Array, name: str, expected: str) -> None:
-    """Refuses ``array`` unless ``holds`` is true everywhere, quoting the first offender."""
+    """Raises a ValueError that quotes the first value of ``array`` where ``holds`` is false."""
     if not holds.all():
         position = tuple(np.argwhere(~holds)[0])
         place = f" in row {position[0]}" if position else ""
@@ -141,20 +141,18 @@ def as_table(X: Any, rows: int | None = None, name: str = "X") -> pd.DataFrame:
         if isinstance(column.dtype, pd.ArrowDtype):
             table.isetitem(position, column := pa.array(column).to_pandas())
         if column.dtype == np.dtype(object):
-            table.isetitem(position, _unboxed(column))
+            table.isetitem(position, _infer_dtype(column))
     return table
 
 
-def _unboxed(column: pd.Series) -> pd.Series:
-    """Numbers and dates that pandas holds as objects, as from a database, are not text."""
+def _infer_dtype(column: pd.Series) -> pd.Series:
+    """Returns an object column as numbers or dates if it holds them, as a database's may."""
     kind = pd.api.types.infer_dtype(column, skipna=True)
     if kind in ("integer", "floating", "mixed-integer-float", "decimal"):
         return column.where(column.notna(), np.nan).astype(float)
-    return (
-        pd.to_datetime(column, utc=True).dt.tz_localize(None)
-        if kind in ("date", "datetime")
-        else column
-    )
+    if kind in ("date", "datetime"):
+        return pd.to_datetime(column, utc=True).dt.tz_localize(None)
+    return column
 
 
 def _flatten_column(array: Array, name: str) -> Array:

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from torch import distributions as td
 
 from calibthesis import JointDensityForecast, JointGaussianForecast, JointSampleForecast, metrics
-from calibthesis.forecasts._joint_distance import spread, squared_distances
+from calibthesis.forecasts._mahalanobis import draw_std, squared_distances
 from calibthesis.hdr import ConformalBands, ConformalRegions, HDRRecalibrator
 from calibthesis.plots import plot_band
 
@@ -40,7 +40,7 @@ def test_distances_are_those_of_the_stated_covariance(rng, draws, dim):
     own, weight = points[0, :draws], dim**2 / (dim**2 + draws**2)
     cov = (1 - weight) * np.cov(own.T, ddof=0) + weight * np.diag(own.var(axis=0))
     expected = cdist(points[0], [own.mean(axis=0)], "mahalanobis", VI=np.linalg.inv(cov))
-    squares, logs = squared_distances(points, draws, spread(own[None]))
+    squares, logs = squared_distances(points, draws, draw_std(own[None]))
     assert_allclose(squares[0], expected[:, 0] ** 2)
     assert_allclose(logs, np.linalg.slogdet(cov).logabsdet / 2)
 

@@ -1,4 +1,9 @@
-"""Acting on forecasts, and what their calibration is worth when we do."""
+"""Decisions from forecasts, and the kinds of calibration that they need.
+
+``_bayes`` minimises expected loss; ``_threshold`` and ``_inventory`` are two decision problems.
+``_threshold_calibration`` and ``_decision_calibration`` recalibrate a forecast so that its
+predicted losses are right.
+"""
 
 from calibthesis.decisions._bayes import bayes_action, expected_loss
 from calibthesis.decisions._decision_calibration import DecisionRecalibrator

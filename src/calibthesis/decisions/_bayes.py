@@ -114,7 +114,7 @@ def _from_costs(forecast: ClassForecast, costs: Any, actions: Sequence[Any]) -> 
             f"loss must have a row for each action and a column for each class, shape {shape}, "
             f"but has shape {costs.shape}"
         )
-    return np.concatenate([piece.probabilities @ costs.T for _, piece in forecast._pieces()])
+    return np.concatenate([piece.probabilities @ costs.T for _, piece in forecast._chunks()])
 
 
 def _positions(wanted: Sequence[Any], labels: list[Any], what: str) -> list[int]:
@@ -134,7 +134,7 @@ def _from_class_losses(forecast: ClassForecast, loss: Callable, actions: Sequenc
             )
         tables.append(np.broadcast_to(losses, shape))
     expected = np.empty((len(forecast), len(actions)))
-    for rows, piece in forecast._pieces():
+    for rows, piece in forecast._chunks():
         p = piece.probabilities
         expected[rows] = np.column_stack([np.vecdot(p, table[rows]) for table in tables])
     return expected

@@ -19,11 +19,11 @@ from calibthesis.metrics._class_maps import smoothed
 
 _FOLDS = 3
 _PATIENCE = 4
-_MOST_CLASSES = 1000
+_MAX_CLASSES = 1000
 
 
 class DecisionRecalibrator(BaseEstimator):
-    r"""Makes the predicted loss of any decision with a few actions come true (Zhao et al. 2021).
+    r"""Decision calibration: right predicted losses, given a few actions (Zhao et al. 2021).
 
     Whatever its costs, the best of :math:`A` actions splits the rows into :math:`A` groups by
     linear functions of :math:`p`. Its predicted loss is right if the probabilities are right on
@@ -33,22 +33,22 @@ class DecisionRecalibrator(BaseEstimator):
     .. math:: \max_W \sum_a \| \mathbb{E} [ b_a(p) (e_y - p) ] \|^2,
         \qquad b(p) = \operatorname{softmax}(p W)
 
-    It then adds to :math:`p` the least-squares fit of :math:`e_y - p` on :math:`b(p)`, and moves
-    the result to the nearest probabilities. Later rounds fit only noise, so we choose their number
-    by cross-validation. A calibrated forecast usually gets none. The promise is met up to the
-    noise of the calibration rows, and for a fault as plain as overconfidence a
+    It then adds to :math:`p` the least-squares fit of :math:`e_y - p` on :math:`b(p)`, and projects
+    the result on the simplex. Later rounds fit only noise, so we choose their number by
+    cross-validation. A calibrated forecast usually gets none. The promise is met up to the noise of
+    the calibration rows, and for a fault as plain as overconfidence a
     :class:`~calibthesis.recalibrate.ClassRecalibrator` needs fewer of them: apply it first.
 
     The method is taken from the authors' TorchUQ code, and their paper is second-hand.
 
     Arguments:
         n_actions: :math:`A`. Decisions with fewer actions are covered too.
-        max_rounds: The most splits to repair.
+        max_rounds: The most splits to correct.
         random_state: Seeds the folds and the search.
 
     Attributes:
         classes_: The classes, in the order of the columns.
-        n_rounds_: The number of splits repaired.
+        n_rounds_: The number of splits corrected.
 
     Example:
         >>> f = ClassForecast([0.1, 0.9] * 400)
@@ -66,15 +66,15 @@ class DecisionRecalibrator(BaseEstimator):
     def fit(self, y: ArrayLike, forecast: ClassForecast) -> Self:
         """Learns from held-out labels, shape :math:`(n,)`."""
         actions = as_count(self.n_actions, "n_actions", 2)
-        most = as_count(self.max_rounds, "max_rounds", 0)
+        max_rounds = as_count(self.max_rounds, "max_rounds", 0)
         codes, forecast = class_observations(y, forecast)
-        if len(forecast.classes) > _MOST_CLASSES:
+        if len(forecast.classes) > _MAX_CLASSES:
             raise ValueError(
-                f"forecast must have at most {_MOST_CLASSES} classes, not {len(forecast.classes)}"
+                f"forecast must have at most {_MAX_CLASSES} classes, not {len(forecast.classes)}"
             )
         p, outcomes = forecast.probabilities, np.eye(len(forecast.classes))[codes]
         rng = generator(self.random_state, "decision calibration")
-        count = _useful_rounds(outcomes, p, actions, most, rng) if len(p) >= _FOLDS else 0
+        count = _select_rounds(outcomes, p, actions, max_rounds, rng) if len(p) >= _FOLDS else 0
         self._repairs = list(islice(_repairs(outcomes, p, actions, rng), count))
         self._rows, self.classes_, self.n_rounds_ = len(p), forecast.classes, count
         return self
@@ -97,26 +97,29 @@ class _Repair(NamedTuple):
     shifts: Array  # shape (A, m)
 
     def __call__(self, p: Array) -> Array:
-        return _nearest_probabilities(p + softmax(p @ self.split, axis=1) @ self.shifts)
+        return _project_on_simplex(p + softmax(p @ self.split, axis=1) @ self.shifts)
 
 
-def _useful_rounds(
-    outcomes: Array, p: Array, actions: int, most: int, rng: np.random.Generator
+def _select_rounds(
+    outcomes: Array, p: Array, actions: int, max_rounds: int, rng: np.random.Generator
 ) -> int:
-    """The number of rounds of least held-out Brier score, or 0 if their gain could be chance."""
+    """Returns the number of rounds, by early stopping on the cross-validated Brier score.
+
+    It is 0 unless the gain exceeds one standard error.
+    """
     splits = list(folds(rng.permutation(len(p)), _FOLDS))
     runs = [(_repairs(outcomes[train], p[train], actions, rng), test) for train, test in splits]
-    held, best = p.copy(), 0
-    start = least = np.square(p - outcomes).sum(axis=1)
-    for count in range(1, most + 1):
+    held_out, best = p.copy(), 0
+    start = best_losses = np.square(p - outcomes).sum(axis=1)
+    for count in range(1, max_rounds + 1):
         for repairs, test in runs:
-            held[test] = next(repairs)(held[test])
-        losses = np.square(held - outcomes).sum(axis=1)
-        if losses.sum() < least.sum():
-            best, least = count, losses
+            held_out[test] = next(repairs)(held_out[test])
+        losses = np.square(held_out - outcomes).sum(axis=1)
+        if losses.sum() < best_losses.sum():
+            best, best_losses = count, losses
         elif count - best >= _PATIENCE:
             break
-    gains = start - least
+    gains = start - best_losses
     return best if gains.sum() > np.sqrt(len(p)) * gains.std() else 0
 
 
@@ -135,6 +138,7 @@ def _repairs(
 
 
 def _worst_split(errors: Array, p: Array, actions: int, rng: np.random.Generator) -> Array:
+    """Returns the W of the softmax partition with the largest squared bias, by L-BFGS."""
     n, m = p.shape
     # The search starts from boundaries through the mean row, on the scale of the rows' spread.
     # Otherwise the rows of a rare event, all near 0, would fall in one group.
@@ -144,17 +148,20 @@ def _worst_split(errors: Array, p: Array, actions: int, rng: np.random.Generator
     def loss(w: Array) -> tuple[float, Array]:
         groups = softmax(w.reshape(actions, m) @ x, axis=0)
         bias = groups @ errors.T
-        pull = bias @ errors
-        pull = groups * (pull - (groups * pull).sum(axis=0))
-        return -np.square(bias).sum() / n, -2 * (pull @ x.T).ravel() / n
+        grad = bias @ errors
+        grad = groups * (grad - (groups * grad).sum(axis=0))
+        return -np.square(bias).sum() / n, -2 * (grad @ x.T).ravel() / n
 
     start = rng.normal(size=actions * m) / np.sqrt(m)
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 20})
-    return basis @ found.x.reshape(actions, m).T
+    result = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 20})
+    return basis @ result.x.reshape(actions, m).T
 
 
-def _nearest_probabilities(q: Array) -> Array:
-    """Projects each row on the simplex, which cannot raise its Brier score."""
+def _project_on_simplex(q: Array) -> Array:
+    """Returns each row's Euclidean projection on the simplex.
+
+    The projection cannot raise a Brier score.
+    """
     excess = np.sort(q, axis=1)[:, ::-1].cumsum(axis=1) - 1
     cut = (excess / np.arange(1, q.shape[1] + 1)).max(axis=1, keepdims=True)
     return np.maximum(q - cut, 0)

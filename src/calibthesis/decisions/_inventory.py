@@ -13,7 +13,7 @@ from calibthesis.forecasts._joint_sample import all_draws
 
 
 class Inventory:
-    r"""Orders :math:`D` perishable products under one budget.
+    r"""The newsvendor problem for :math:`D` perishable products under one budget.
 
     .. math::
         \mathrm{profit}(q, y) = \sum_d \big[ p_d \min(q_d, y_d) - c_d q_d \big] \qquad
@@ -29,7 +29,7 @@ class Inventory:
         cost: :math:`c`, shape :math:`(D,)`.
         budget: :math:`B`; None for no limit.
         penalty: :math:`\kappa`.
-        allowance: :math:`a`, the total shortage that goes unpunished.
+        allowance: :math:`a`, the total shortage that has no penalty.
 
     Example:
         >>> from calibthesis import JointSampleForecast
@@ -61,14 +61,15 @@ class Inventory:
     ) -> Array:
         """Returns the orders, shape :math:`(n, D)`, of greatest mean profit over the draws.
 
-        Each row is one exact linear programme. Quantities are not rounded.
+        Each row's sample average approximation is solved as a linear programme. Quantities are not
+        rounded.
         """
         check_joint(forecast, len(self.price))
         demand = all_draws(forecast, as_count(n_draws, "n_draws"), generator(random_state, "order"))
         _, m, dim = demand.shape
-        # The variables are the orders, each draw's shortages, and each draw's punished excess.
+        # The variables are the orders, each draw's shortages, and each draw's penalised excess.
         objective = np.r_[self.cost, np.tile(self.price, m) / m, np.full(m, self.penalty / m)]
-        limits = sparse.block_array(
+        constraints = sparse.block_array(
             [
                 [-sparse.kron(np.ones((m, 1)), np.eye(dim)), -sparse.eye_array(m * dim), None],
                 [None, sparse.kron(sparse.eye_array(m), np.ones((1, dim))), -sparse.eye_array(m)],
@@ -81,7 +82,7 @@ class Inventory:
             unit = draws.max() or 1.0  # the solver's tolerances are absolute
             budget = self.cost @ draws.max(axis=0) if self.budget is None else self.budget
             bounds = np.r_[-draws.ravel(), np.full(m, self.allowance), budget] / unit
-            solved = linprog(objective / objective.max(), limits, bounds)
+            solved = linprog(objective / objective.max(), constraints, bounds)
             if not solved.success:
                 raise ValueError(f"no order could be found for row {row}: {solved.message}")
             orders[row] = unit * solved.x[:dim].clip(0)
@@ -96,6 +97,6 @@ class Inventory:
                 f"but have {q.shape} and {y.shape}"
             )
         require(q >= 0, q, "orders", "non-negative")
-        turned_away = (y - q).clip(0).sum(axis=1)
-        punished = self.penalty * (turned_away - self.allowance).clip(0)
-        return np.minimum(q, y) @ self.price - q @ self.cost - punished
+        shortage = (y - q).clip(0).sum(axis=1)
+        penalties = self.penalty * (shortage - self.allowance).clip(0)
+        return np.minimum(q, y) @ self.price - q @ self.cost - penalties

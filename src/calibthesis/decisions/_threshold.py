@@ -1,4 +1,4 @@
-"""Decisions that turn on whether the target passes a mark."""
+"""Decisions that depend on whether the target exceeds a threshold."""
 
 from dataclasses import dataclass
 
@@ -59,16 +59,16 @@ class ThresholdDecision:
         return acting < waiting
 
     def loss_gap(self, y: ArrayLike, forecast: Forecast) -> LossGap:
-        """Sets the loss that the forecast foresaw beside the loss on ``y``, shape :math:`(n,)`."""
+        """Returns the predicted loss and the realised loss on ``y``, shape :math:`(n,)`."""
         below, acted = observations(y, forecast) <= self.threshold, self.decide(forecast)
         predicted, realised = (
-            np.choose(acted, self._losses(chance))
-            for chance in (forecast.cdf(self.threshold), below)
+            np.choose(acted, self._losses(probability))
+            for probability in (forecast.cdf(self.threshold), below)
         )
         gaps = realised - predicted
         error = gaps.std(ddof=1) / np.sqrt(len(gaps)) if len(gaps) > 1 else np.nan
         return LossGap(*map(float, (predicted.mean(), realised.mean(), gaps.mean(), error)))
 
     def _losses(self, below: Array) -> tuple[Array, Array]:
-        """The expected losses of waiting and of acting."""
+        """Returns the expected losses of waiting and of acting."""
         return self.miss * (1.0 - below), self.false_alarm * (1.0 * below)

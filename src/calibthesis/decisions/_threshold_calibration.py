@@ -12,17 +12,17 @@ from calibthesis._checks import PERCENTILES, Array, as_count, as_floats, as_leve
 from calibthesis._random import Seed
 from calibthesis.forecasts import QuantileForecast
 from calibthesis.forecasts._base import Forecast, check_forecast, observations
-from calibthesis.metrics._evidence import locate
 from calibthesis.metrics._null_distribution import nearest_shares
+from calibthesis.metrics._outcomes import quantile_ranks
 from calibthesis.recalibrate import IsotonicRecalibrator
 
 _DECILES = np.arange(1, 10) / 10
 _CUTOFFS = np.arange(1, 20) / 20
-_LEAST_ROWS = 30
-_CHANCE = 0.313  # a calibrated forecast's error on n rows is about this over √n
+_MIN_ROWS = 30
+_NULL_ERROR = 0.313  # a calibrated forecast's error on n rows is about this over √n
 
 
-class _Cut(NamedTuple):
+class _Split(NamedTuple):
     error: float
     threshold: float
     cutoff: float
@@ -60,12 +60,12 @@ def threshold_calibration_error(
     """
     y = observations(y, forecast)
     return float(
-        np.mean([cut.error for cut in _cuts(y, forecast, thresholds, cutoffs, random_state)])
+        np.mean([cut.error for cut in _splits(y, forecast, thresholds, cutoffs, random_state)])
     )
 
 
 class ThresholdRecalibrator(BaseEstimator):
-    """Finds the decision whose two sides are worst calibrated, repairs each side, and repeats.
+    """Threshold calibration: recalibrates both sides of the worst decision, and repeats.
 
     It starts with plain isotonic recalibration, and stops when no decision's error exceeds twice
     what chance would give. The result has the levels 0.01, …, 0.99.
@@ -73,7 +73,7 @@ class ThresholdRecalibrator(BaseEstimator):
     Arguments:
         thresholds: As in :func:`threshold_calibration_error`. If you know yours, give it alone.
         cutoffs: As there.
-        max_rounds: The most decisions to repair.
+        max_rounds: The most decisions to recalibrate.
         random_state: Seeds the breaking of ties.
 
     Attributes:
@@ -109,9 +109,9 @@ class ThresholdRecalibrator(BaseEstimator):
         for _ in range(as_count(self.max_rounds, "max_rounds", 0)):
             candidates = [
                 cut
-                for cut in _cuts(y, current, self.thresholds, self.cutoffs, self.random_state)
-                if cut.sizes.min() >= _LEAST_ROWS
-                and cut.error > 2 * _CHANCE * np.sqrt(cut.sizes).sum() / len(y)
+                for cut in _splits(y, current, self.thresholds, self.cutoffs, self.random_state)
+                if cut.sizes.min() >= _MIN_ROWS
+                and cut.error > 2 * _NULL_ERROR * np.sqrt(cut.sizes).sum() / len(y)
             ]
             if not candidates:
                 break
@@ -135,22 +135,22 @@ class ThresholdRecalibrator(BaseEstimator):
         return IsotonicRecalibrator(levels=PERCENTILES, random_state=self.random_state)
 
 
-def _cuts(
+def _splits(
     y: Array,
     forecast: Forecast,
     thresholds: ArrayLike | None,
     cutoffs: ArrayLike | None,
     seed: Seed,
-) -> Iterator[_Cut]:
-    cells = locate(y, forecast, None, seed)
-    total, levels = cells.counts(), cells.levels
-    marks = np.quantile(y, _DECILES) if thresholds is None else as_floats(thresholds, "thresholds")
-    for threshold in np.unique(marks).tolist():
-        chance = forecast.cdf(threshold)
+) -> Iterator[_Split]:
+    ranks = quantile_ranks(y, forecast, None, seed)
+    total, levels = ranks.counts(), ranks.levels
+    values = np.quantile(y, _DECILES) if thresholds is None else as_floats(thresholds, "thresholds")
+    for threshold in np.unique(values).tolist():
+        probability = forecast.cdf(threshold)
         for cutoff in as_levels(_CUTOFFS if cutoffs is None else cutoffs, "cutoffs").tolist():
-            counts = cells[chance <= cutoff].counts()
+            counts = ranks[probability <= cutoff].counts()
             sides = np.stack([counts, total - counts])
             sizes = sides[:, 0].sum(axis=1)
             gaps = np.abs(nearest_shares(sides[sizes > 0], levels) - levels)
             error = gaps.mean(axis=1) @ sizes[sizes > 0] / len(y)
-            yield _Cut(float(error), threshold, cutoff, sizes)
+            yield _Split(float(error), threshold, cutoff, sizes)

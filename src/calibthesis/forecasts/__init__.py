@@ -1,4 +1,10 @@
-"""What a prediction is: one predictive distribution for each of n rows."""
+"""Forecasts: one predictive distribution for each of n rows.
+
+``_base`` is the univariate interface, implemented by ``_gaussian``, ``_quantile`` and ``_sample``.
+``_joint`` is the multivariate one, implemented by ``_joint_gaussian``, ``_joint_density`` and
+``_joint_sample``, whose regions come from ``_mahalanobis``. ``_class`` holds class probabilities.
+All get row selection and chunking from ``_rows``.
+"""
 
 from calibthesis.forecasts._base import Forecast
 from calibthesis.forecasts._class import ClassForecast

@@ -63,11 +63,11 @@ class Forecast(Rows, ABC):
 
     @abstractmethod
     def _quantile(self, p: Array) -> Array:
-        """Quantiles at levels of shape (1, K) or (n, K)."""
+        """Returns quantiles at levels of shape (1, K) or (n, K)."""
 
     @abstractmethod
     def _cdf_limits(self, y: Array) -> tuple[Array, Array]:
-        """P(Y < y) and P(Y ≤ y)."""
+        """Returns P(Y < y) and P(Y ≤ y)."""
 
     @abstractmethod
     def _crps(self, y: Array) -> Array: ...
@@ -85,17 +85,17 @@ class Forecast(Rows, ABC):
         return 1
 
     def _pit(self, y: Array, noise: Array) -> Array:
-        """The point a fraction ``noise`` of the way from F(y−) to F(y)."""
+        """Returns the randomised PIT: a fraction ``noise`` of the way from F(y−) to F(y)."""
         below, at = self._cdf_limits(y)
         return below + noise * (at - below)
 
     def _to_normal(self, y: Array, noise: Array) -> Array:
-        """The PIT on the scale of a standard normal, where far tails do not round to 0 or 1."""
+        """Returns the normal score Φ⁻¹(PIT), in which far tails do not round to 0 or 1."""
         return ndtri(self._pit(y, noise))
 
     @abstractmethod
     def _from_normal(self, z: Array) -> Array:
-        """The inverse of ``_to_normal``, for z of shape (1, K)."""
+        """Returns the inverse of ``_to_normal``, for z of shape (1, K)."""
 
     def _draw(self, m: int, rng: np.random.Generator) -> Array:
         return self._from_normal(rng.standard_normal((len(self), m)))
@@ -120,7 +120,7 @@ def check_forecast(forecast: Any) -> Forecast:
 
 
 def observations(y: ArrayLike, forecast: Forecast) -> Array:
-    """Checks a forecast with its observations, and returns the observations."""
+    """Returns the observations, shape (n,), after checking them against the forecast."""
     return as_vector(y, "y", len(check_forecast(forecast)))
 
 

@@ -59,10 +59,10 @@ class ClassForecast(Rows):
         else:
             totals = as_matrix(p, "probabilities", "(n, m)").sum(axis=1)
             require(np.abs(totals - 1) < _SUM_TOLERANCE, totals, "the sum of probabilities", "1")
-            # Dividing by a total that is 1 but for rounding would part a forest's tied values.
+            # Dividing by a total that is 1 but for rounding would break a random forest's ties.
             p = p / np.where(np.abs(totals - 1) < 1e-12, 1, totals)[:, None]
-        self._hold(p, logits=False)
-        self._name(classes)
+        self._set_values(p, logits=False)
+        self._set_classes(classes)
 
     @classmethod
     def from_logits(cls, logits: ArrayLike, classes: Any = None) -> Self:
@@ -94,8 +94,8 @@ class ClassForecast(Rows):
                 stacklevel=2,
             )
         forecast = cls.__new__(cls)
-        forecast._hold(z, logits=True)
-        forecast._name(classes)
+        forecast._set_values(z, logits=True)
+        forecast._set_classes(classes)
         return forecast
 
     @property
@@ -103,7 +103,7 @@ class ClassForecast(Rows):
         """Shape :math:`(n, m)`."""
         if not self._logits:
             return self._selected()
-        p = self._gaps()
+        p = self._shifted_logits()
         np.exp(p, out=p)
         return np.divide(p, p.sum(axis=1, keepdims=True), out=p)
 
@@ -112,17 +112,17 @@ class ClassForecast(Rows):
         noise = generator(random_state, "sample").random((len(self), as_count(m, "m")))
         codes = np.empty(noise.shape, dtype=int)
         for rows in chunks(len(self), m * len(self.classes)):
-            running = self[rows].probabilities.cumsum(axis=1)
-            running /= running[:, -1:]
-            codes[rows] = (running[:, None] <= noise[rows, :, None]).sum(axis=2)
+            cumulative = self[rows].probabilities.cumsum(axis=1)
+            cumulative /= cumulative[:, -1:]
+            codes[rows] = (cumulative[:, None] <= noise[rows, :, None]).sum(axis=2)
         return self.classes[codes]
 
-    def _hold(self, values: Array, logits: bool) -> None:
+    def _set_values(self, values: Array, logits: bool) -> None:
         self._values, self._logits = values, logits
         self._rows = np.arange(values.size // values.shape[-1])
         self._temperature = 1.0  # divides the logits as they are read, so as not to copy them
 
-    def _name(self, classes: Any) -> None:
+    def _set_classes(self, classes: Any) -> None:
         self._named, m = classes is not None, self._values.shape[-1]
         self.classes = _flat(classes) if self._named else np.arange(m)
         if len(self.classes) != m:
@@ -132,12 +132,12 @@ class ClassForecast(Rows):
         require(~pd.Index(self.classes).duplicated(), self.classes, "classes", "distinct")
 
     def _selected(self) -> Array:
-        """A copy of the rows. Flattening ``logits[:, :-1]`` beforehand would copy all of it."""
+        """Returns a copy of the rows. Flattening ``logits[:, :-1]`` would copy it all."""
         rows = np.unravel_index(self._rows, self._values.shape[:-1])
         return self._values[rows].astype(np.float64, copy=False)
 
-    def _gaps(self) -> Array:
-        """The logits, less the largest of their row."""
+    def _shifted_logits(self) -> Array:
+        """Returns the logits less the largest of their row, over the temperature."""
         z = self._selected() if self._logits else self._log_probabilities()
         z -= z.max(axis=1, keepdims=True)
         if self._temperature != 1:
@@ -146,34 +146,36 @@ class ClassForecast(Rows):
         return z
 
     def _log_probabilities(self) -> Array:
-        """Exact where probabilities would round to 0."""
+        """Returns log p, which is exact even where p would round to 0."""
         with np.errstate(divide="ignore"):
-            return log_softmax(self._gaps(), 1) if self._logits else np.log(self._selected())
+            return (
+                log_softmax(self._shifted_logits(), 1) if self._logits else np.log(self._selected())
+            )
 
     def _log_likelihoods(self, codes: Array) -> Array:
-        """The log probability of one column in each row."""
+        """Returns the log probability of one class in each row."""
         return np.concatenate(
-            [f._log_probabilities()[np.arange(len(f)), codes[rows]] for rows, f in self._pieces()]
+            [f._log_probabilities()[np.arange(len(f)), codes[rows]] for rows, f in self._chunks()]
         )
 
     def _tempered(self, temperature: float) -> Self:
-        """The forecast whose logits are these divided by ``temperature``."""
+        """Returns the forecast whose logits are these divided by ``temperature``."""
         new = copy.copy(self)
         if not self._logits:
-            new._hold(self._gaps(), logits=True)
+            new._set_values(self._shifted_logits(), logits=True)
         new._temperature *= temperature
         return new
 
     def _mapped(self, function: Callable[[Self], Array]) -> Self:
-        """The forecast whose probabilities ``function`` gives, for a few rows at a time."""
+        """Returns the forecast whose probabilities ``function`` gives, chunk by chunk."""
         new = copy.copy(self)
-        new._hold(np.empty((len(self), len(self.classes))), logits=False)
-        for rows, piece in self._pieces():
+        new._set_values(np.empty((len(self), len(self.classes))), logits=False)
+        for rows, piece in self._chunks():
             new._values[rows] = function(piece)
         return new
 
-    def _pieces(self) -> Iterator[tuple[slice, Self]]:
-        """A few rows at a time, to bound memory."""
+    def _chunks(self) -> Iterator[tuple[slice, Self]]:
+        """Yields slices of rows and their forecasts, in chunks that bound memory."""
         return ((rows, self[rows]) for rows in chunks(len(self), len(self.classes)))
 
     def __repr__(self) -> str:
@@ -190,7 +192,7 @@ def check_classes(forecast: Any) -> ClassForecast:
 
 
 def check_same_classes(forecast: Any, classes: Array) -> ClassForecast:
-    """Refuses a forecast whose columns are not those that a recalibrator was fitted on."""
+    """Returns the forecast, if its classes are those that a recalibrator was fitted on."""
     if check_classes(forecast).classes.tolist() != classes.tolist():
         raise ValueError(
             f"forecast has {len(forecast.classes)} classes ({_listed(forecast.classes)}), "
@@ -200,24 +202,24 @@ def check_same_classes(forecast: Any, classes: Array) -> ClassForecast:
 
 
 def class_codes(y: Any, forecast: ClassForecast) -> Array:
-    """Checks a forecast with its labels, and returns each label's column, or −1 if ignored."""
+    """Returns each label's column, or −1 if ignored, after checking it against the forecast."""
     labels, classes = _flat(y), check_classes(forecast).classes
     check_rows(labels, "y", len(forecast))
     if not forecast._named and pd.api.types.infer_dtype(labels, skipna=False) == "string":
-        words = np.unique(labels)
-        if len(words) != len(classes):
+        distinct = np.unique(labels)
+        if len(distinct) != len(classes):
             raise ValueError(
-                f"y holds {len(words)} distinct labels for {len(classes)} columns; "
+                f"y holds {len(distinct)} distinct labels for {len(classes)} columns; "
                 "pass classes to say which is which"
             )
-        classes = words
-    codes, found = pd.factorize(labels, use_na_sentinel=False)
+        classes = distinct
+    codes, uniques = pd.factorize(labels, use_na_sentinel=False)
     columns = {IGNORED: -1} | {label: k for k, label in enumerate(classes.tolist())}
-    codes = np.array([columns.get(label, -2) for label in found.tolist()])[codes]
+    codes = np.array([columns.get(label, -2) for label in uniques.tolist()])[codes]
     expected = f"({_listed(classes)})" if forecast._named else f"from 0 to {len(classes) - 1}"
     require(codes > -2, labels, "y", f"a class {expected}")
     if (codes < 0).all():
-        raise ValueError(f"y holds only the label {IGNORED}, so there is nothing to judge")
+        raise ValueError(f"y holds only the label {IGNORED}, which marks a row as ignored")
     return codes
 
 
@@ -228,7 +230,8 @@ def class_observations(y: Any, forecast: ClassForecast) -> tuple[Array, ClassFor
 
 
 def _listed(classes: Array) -> str:
-    return ", ".join(map(repr, classes[:8].tolist())) + ", …" * (len(classes) > 8)
+    shown = ", ".join(map(repr, classes[:8].tolist()))
+    return f"{shown}, …" if len(classes) > 8 else shown
 
 
 def _flat(labels: Any) -> Array:

@@ -35,8 +35,8 @@ class GaussianForecast(Forecast):
 
     def _crps(self, y: Array) -> Array:
         z = self._standardise(y, 0)
-        spread = np.sqrt(2 / np.pi) * np.exp(-(z**2) / 2) - 1 / np.sqrt(np.pi)
-        return (y - self.mean) * erf(z / np.sqrt(2)) + self.std * spread
+        dispersion = np.sqrt(2 / np.pi) * np.exp(-(z**2) / 2) - 1 / np.sqrt(np.pi)
+        return (y - self.mean) * erf(z / np.sqrt(2)) + self.std * dispersion
 
     def _log_density(self, y: Array) -> Array:
         refuse_point_masses(self.std == 0)

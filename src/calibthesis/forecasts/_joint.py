@@ -16,7 +16,7 @@ from calibthesis.forecasts._rows import Rows
 from calibthesis.forecasts._sample import SampleForecast
 
 _BLOCK_VALUES = 2**22
-_LEAST_BLOCK = 64
+_MIN_BLOCK = 64
 
 
 class JointForecast(Rows, ABC):
@@ -42,10 +42,8 @@ class JointForecast(Rows, ABC):
     def marginal(self, d: int, *, n_draws: int = 1000, random_state: Seed = 0) -> Forecast:
         """Returns the forecast of target ``d`` alone, counted from 0."""
         d = self._target(d)
-        draws, filled = (
-            np.empty((len(self), as_count(n_draws, "n_draws"))),
-            np.zeros(len(self), int),
-        )
+        draws = np.empty((len(self), as_count(n_draws, "n_draws")))
+        filled = np.zeros(len(self), int)
         for rows, block in self._blocks(n_draws, generator(random_state, "marginal")):
             start = filled[rows.start]
             draws[rows, start : start + block.shape[1]] = block[..., d]
@@ -86,19 +84,23 @@ class JointForecast(Rows, ABC):
 
     @abstractmethod
     def _log_density(self, y: Array) -> Array:
-        """Maps (n, m, D) to (n, m)."""
+        """Returns log densities, shape (n, m), of points of shape (n, m, D)."""
 
     def _hpd(self, y: Array, n_draws: int, rng: np.random.Generator) -> Array:
-        own = self._log_density(y[:, None])
+        observed = self._log_density(y[:, None])
         denser, tied = np.zeros((2, len(y)))
         for rows, block in self._blocks(n_draws, rng):
             densities = self[rows]._log_density(block)
-            denser[rows] += (densities > own[rows]).sum(axis=1)
-            tied[rows] += (densities == own[rows]).sum(axis=1)
+            denser[rows] += (densities > observed[rows]).sum(axis=1)
+            tied[rows] += (densities == observed[rows]).sum(axis=1)
         return (denser + rng.random(len(y)) * (tied + 1)) / (n_draws + 1)
 
     def _log_volume(self, mass: float, n_draws: int, rng: np.random.Generator) -> Array:
-        """Of each row's region of this mass: the mean of 1 / f over draws, counting those in it."""
+        """Returns the log volume of each row's region of this mass.
+
+        The volume is estimated by importance sampling, as the mean of 1[in the region] / f over
+        draws.
+        """
         inside, volumes = int(mass * (n_draws + 1)) + 1, np.full(len(self), np.inf)
         if inside <= n_draws:
             for rows, blocks in groupby(self._blocks(n_draws, rng), key=lambda pair: pair[0]):
@@ -111,10 +113,10 @@ class JointForecast(Rows, ABC):
 
         Draws are divided before rows are, since a torch distribution samples all its rows at once.
         """
-        height = min(len(self), max(1, _BLOCK_VALUES // (_LEAST_BLOCK * self.dim)))
-        count = -(-n_draws // max(_LEAST_BLOCK, _BLOCK_VALUES // (height * self.dim)))
-        for start in range(0, len(self), height):
-            rows = slice(start, start + height)
+        block_rows = min(len(self), max(1, _BLOCK_VALUES // (_MIN_BLOCK * self.dim)))
+        count = -(-n_draws // max(_MIN_BLOCK, _BLOCK_VALUES // (block_rows * self.dim)))
+        for start in range(0, len(self), block_rows):
+            rows = slice(start, start + block_rows)
             for size in np.diff(np.arange(count + 1) * n_draws // count):
                 yield rows, self[rows]._sample(int(size), rng)
 
@@ -142,7 +144,7 @@ def check_joint(forecast: Any, dim: int | None = None) -> JointForecast:
 
 
 def joint_observations(y: ArrayLike, forecast: JointForecast) -> Array:
-    """Checks a joint forecast with its observations, and returns the observations."""
+    """Returns the observations, shape (n, D), after checking them against the forecast."""
     rows = len(check_joint(forecast))
     if forecast.dim == 1:
         return as_vector(y, "y", rows)[:, None]

@@ -44,27 +44,29 @@ class JointDensityForecast(JointForecast):
 
     def _sample(self, m: int, rng: np.random.Generator) -> Array:
         draws = np.empty((len(self), m, self.dim))
-        for places in self._rounds():
-            draws[places] = from_tensor(self._draw(m, rng)).swapaxes(0, 1)[self._rows[places]]
+        for positions in self._batches():
+            draws[positions] = from_tensor(self._draw(m, rng)).swapaxes(0, 1)[self._rows[positions]]
         return draws
 
     def _log_density(self, y: Array) -> Array:
         import torch
 
         densities = np.empty(y.shape[:2])
-        for places in self._rounds():
-            rows = self._rows[places]
+        for positions in self._batches():
+            rows = self._rows[positions]
             values = self._typical.expand(y.shape[1], -1, -1).clone()
-            values[:, rows] = values.new_tensor(y[places].swapaxes(0, 1))
+            values[:, rows] = values.new_tensor(y[positions].swapaxes(0, 1))
             with torch.no_grad():
-                inside = self._supports(values)
-                found = self.distribution.log_prob(values.where(inside[..., None], self._typical))
-            densities[places] = from_tensor(found.where(inside, -torch.inf)).T[rows]
+                inside = self._in_support(values)
+                log_prob = self.distribution.log_prob(
+                    values.where(inside[..., None], self._typical)
+                )
+            densities[positions] = from_tensor(log_prob.where(inside, -torch.inf)).T[rows]
         if np.isnan(densities).any():
             raise ValueError("distribution's log_prob returned NaN")
         return densities
 
-    def _supports(self, values: Any) -> Any:
+    def _in_support(self, values: Any) -> Any:
         try:
             inside = self.distribution.support.check(values)
         except (NotImplementedError, AttributeError):
@@ -79,7 +81,7 @@ class JointDensityForecast(JointForecast):
         with torch_seed(int(rng.integers(2**62))), torch.no_grad():
             return self.distribution.sample((m,))
 
-    def _rounds(self) -> list[Array]:
-        """Divides the selected rows so that none appears twice in a round."""
+    def _batches(self) -> list[Array]:
+        """Returns the selected rows in batches, none of which repeats a row."""
         repeat = pd.Series(self._rows).groupby(self._rows).cumcount().to_numpy()
         return [np.flatnonzero(repeat == k) for k in range(repeat.max() + 1)]

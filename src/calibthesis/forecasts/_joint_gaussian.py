@@ -55,7 +55,9 @@ class JointGaussianForecast(JointForecast):
         else:
             raise ValueError("give exactly one of std and cov")
         self._singular |= (self._scale == 0).any(axis=1)
-        self._per_row = ("mean", "_scale", "_singular") + ("_factor",) * (len(self._factor) > 1)
+        self._per_row = ("mean", "_scale", "_singular")
+        if len(self._factor) > 1:
+            self._per_row += ("_factor",)
 
     @property
     def std(self) -> Array:
@@ -77,23 +79,23 @@ class JointGaussianForecast(JointForecast):
         return not self._singular.any()
 
     def _sample(
-        self, m: int, rng: np.random.Generator, bend: Callable[[Array], Array] | None = None
+        self, m: int, rng: np.random.Generator, warp_radii: Callable[[Array], Array] | None = None
     ) -> Array:
-        """``bend`` may move the standard normal draws before they are placed."""
+        """Returns draws; ``warp_radii`` first transforms the standard normals."""
         draws = np.empty((len(self), m, self.dim))
         for rows in chunks(len(self), max(m, self.dim) * self.dim):
             z = rng.standard_normal(draws[rows].shape)
-            self[rows]._place(bend(z) if bend else z, out=draws[rows])
+            self[rows]._unwhiten(warp_radii(z) if warp_radii else z, out=draws[rows])
         return draws
 
-    def _place(self, z: Array, out: Array | None = None) -> Array:
-        """Maps standard coordinates to targets; both have shape (n, m, D)."""
-        placed = np.matmul(z, self._factor.mT * self._scale[:, None], out=out)
-        placed += self.mean[:, None]
-        return placed
+    def _unwhiten(self, z: Array, out: Array | None = None) -> Array:
+        """Returns targets from whitened coordinates, both of shape (n, m, D)."""
+        targets = np.matmul(z, self._factor.mT * self._scale[:, None], out=out)
+        targets += self.mean[:, None]
+        return targets
 
     def _whiten(self, y: Array) -> Array:
-        """The inverse of ``_place``."""
+        """Returns whitened coordinates, which are standard normal if it is true."""
         if self._singular.any():
             row = self._singular.argmax()
             raise ValueError(f"forecast has no density: the covariance of row {row} is singular")
@@ -105,12 +107,12 @@ class JointGaussianForecast(JointForecast):
         return np.linalg.solve(self._factor, scaled.mT).mT
 
     def _radius(self, y: Array) -> Array:
-        """The Mahalanobis distance, from (n, m, D) to (n, m)."""
-        return lengths(self._whiten(y))
+        """Returns Mahalanobis distances, shape (n, m), from points (n, m, D)."""
+        return norms(self._whiten(y))
 
     def _log_density_at(self, radius: Array) -> Array:
-        volume = np.log(self._scale).sum(axis=1) + np.linalg.slogdet(self._factor).logabsdet
-        return -(radius**2 + self.dim * np.log(2 * np.pi)) / 2 - volume[:, None]
+        half_log_det = np.log(self._scale).sum(axis=1) + np.linalg.slogdet(self._factor).logabsdet
+        return -(radius**2 + self.dim * np.log(2 * np.pi)) / 2 - half_log_det[:, None]
 
     def _log_density(self, y: Array) -> Array:
         return self._log_density_at(self._radius(y))
@@ -119,28 +121,28 @@ class JointGaussianForecast(JointForecast):
         return chdtr(self.dim, self._radius(y[:, None])[:, 0] ** 2)
 
     def _log_volume_at(self, radius: float) -> Array:
-        peak = self._log_density_at(np.zeros((len(self), 1)))[:, 0]
-        return log_ball(radius, self.dim) - peak - self.dim * np.log(2 * np.pi) / 2
+        log_mode = self._log_density_at(np.zeros((len(self), 1)))[:, 0]
+        return log_ball_volume(radius, self.dim) - log_mode - self.dim * np.log(2 * np.pi) / 2
 
-    def _moved(self, shift: Array, mixing: Array) -> Self:
-        """Adds ``shift`` to the mean, and applies ``mixing`` to the standard coordinates."""
+    def _affine(self, shift: Array, mixing: Array) -> Self:
+        """Returns a copy with the mean shifted, and the factor times ``mixing``."""
         moved = copy.copy(self)
         moved.mean, moved._factor = self.mean + shift, self._factor @ mixing
         return moved
 
 
-def lengths(vectors: Array) -> Array:
+def norms(vectors: Array) -> Array:
     return np.sqrt(np.einsum("...d,...d->...", vectors, vectors))
 
 
-def log_ball(radius: float, dim: int) -> float:
-    """The log of a ball's volume."""
+def log_ball_volume(radius: float, dim: int) -> float:
+    """Returns the log volume of a ball in ``dim`` dimensions."""
     with np.errstate(divide="ignore"):
         return dim * np.log(np.sqrt(np.pi) * radius) - gammaln(dim / 2 + 1)
 
 
 def symmetric_root(values: Array, vectors: Array) -> Array:
-    """The square root of a matrix, from its eigendecomposition."""
+    """Returns the symmetric square root of a matrix, from its eigendecomposition."""
     return vectors * np.sqrt(values.clip(0))[..., None, :] @ vectors.mT
 
 
@@ -151,7 +153,10 @@ def _shaped(values: Array, name: str, shape: tuple[int, ...]) -> Array:
 
 
 def _factorise(cov: Array) -> tuple[Array, Array, Array]:
-    """Splits covariances into scales and roots of correlations, so that units do not matter."""
+    """Returns standard deviations, roots of the correlations, and which are singular.
+
+    Factorising correlations keeps the targets' units from affecting the result.
+    """
     variances = np.diagonal(cov, axis1=1, axis2=2)
     require(variances >= 0, variances, "the diagonal of cov", "non-negative")
     scale = np.sqrt(variances)
@@ -159,7 +164,7 @@ def _factorise(cov: Array) -> tuple[Array, Array, Array]:
     correlation = cov / unit[:, :, None] / unit[:, None, :]
     require(np.abs(correlation - correlation.mT) <= _ROUNDING, cov, "cov", "symmetric")
     values, vectors = np.linalg.eigh(correlation)
-    least = values[:, 0]
-    if (indefinite := least < -_ROUNDING * values[:, -1]).any():
+    smallest = values[:, 0]
+    if (indefinite := smallest < -_ROUNDING * values[:, -1]).any():
         raise ValueError(f"cov must be positive semidefinite, but row {indefinite.argmax()} is not")
-    return scale, symmetric_root(values, vectors), least <= _SINGULAR
+    return scale, symmetric_root(values, vectors), smallest <= _SINGULAR

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from calibthesis._checks import Array, as_matrix
 from calibthesis._random import Seed
 from calibthesis.forecasts._joint import JointForecast
-from calibthesis.forecasts._joint_distance import spread, squared_distances
+from calibthesis.forecasts._mahalanobis import draw_std, squared_distances
 from calibthesis.forecasts._rows import chunks
 from calibthesis.forecasts._sample import SampleForecast, random_rank
 
@@ -54,7 +54,7 @@ class JointSampleForecast(JointForecast):
         noise, ranks = rng.random(len(y)), np.empty(len(y))
         for rows in chunks(len(y), self.samples[0].size):
             points = np.concatenate([self.samples[rows], y[rows, None]], axis=1)
-            squares = squared_distances(points, points.shape[1], spread(points))[0].round(9)
+            squares = squared_distances(points, points.shape[1], draw_std(points))[0].round(9)
             ranks[rows] = random_rank(squares[:, :-1], squares[:, -1], noise[rows])
         return ranks
 
@@ -66,7 +66,7 @@ class JointSampleForecast(JointForecast):
 
 
 def all_draws(forecast: JointForecast, n_draws: int, rng: np.random.Generator) -> Array:
-    """The forecast's own draws if it consists of draws, and otherwise new ones."""
+    """Returns the forecast's own draws if it consists of draws, and otherwise new ones."""
     if isinstance(forecast, JointSampleForecast):
         return forecast.samples
     return forecast._sample(n_draws, rng)

@@ -59,7 +59,7 @@ class QuantileForecast(Forecast):
         return len(self.levels)
 
     def _tail_scales(self) -> tuple[Array, Array]:
-        """The mean excess of the lower and of the upper tail."""
+        """Returns the scales of the lower and upper exponential tails."""
         p, q = self.levels, self.quantiles
         lower = (q[:, 1] - q[:, 0]) / (p[1] - p[0]) * p[0]
         upper = (q[:, -1] - q[:, -2]) / (p[-1] - p[-2]) * (1 - p[-1])
@@ -79,7 +79,7 @@ class QuantileForecast(Forecast):
         return self._evaluate(ndtr(z), log_ndtr(z) - first, log_ndtr(-z) - last)
 
     def _evaluate(self, p: Array, log_lower: Array, log_upper: Array) -> Array:
-        """Q(p), given also the logs of p and 1 − p as shares of the two tails' masses."""
+        """Returns Q(p), given also log(p / p_1) and log((1 − p) / (1 − p_K))."""
         position = np.interp(p, self.levels, np.arange(self._width))
         column = position.astype(int)
         left = np.take_along_axis(self.quantiles, column, axis=1)
@@ -91,28 +91,28 @@ class QuantileForecast(Forecast):
         return left + (position - column) * (right - left) + tails
 
     def _log_tail_masses(self, y: Array) -> tuple[Array, Array]:
-        """log P(Y < y) for y below all quantiles, and log P(Y > y) for y above them."""
+        """Returns log P(Y < y) and log P(Y > y), each valid in its own tail."""
         lower, upper = self._tail_scales()
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             below = np.fmin((y - self.quantiles[:, 0]) / lower, np.where(lower > 0, 0, -np.inf))
             above = np.fmin((self.quantiles[:, -1] - y) / upper, np.where(upper > 0, 0, -np.inf))
         return np.log(self.levels[0]) + below, np.log(1 - self.levels[-1]) + above
 
-    def _segment(self, passed: Array) -> tuple[Array, Array, Array, Array]:
-        """The levels and quantiles on either side of a point above ``passed`` quantiles."""
-        end, rows = passed.clip(1, self._width - 1), np.arange(len(self))
+    def _segment(self, rank: Array) -> tuple[Array, Array, Array, Array]:
+        """Returns the levels and quantiles around a point above ``rank`` quantiles."""
+        end, rows = rank.clip(1, self._width - 1), np.arange(len(self))
         p, q = self.levels, self.quantiles
         return p[end - 1], p[end], q[rows, end - 1], q[rows, end]
 
     def _cdf_limits(self, y: Array) -> tuple[Array, Array]:
         below, above = np.exp(self._log_tail_masses(y))
 
-        def limit(passed: Array) -> Array:
-            p0, p1, q0, q1 = self._segment(passed)
+        def limit(rank: Array) -> Array:
+            p0, p1, q0, q1 = self._segment(rank)
             share = (y.clip(q0, q1) - q0) / np.where(q1 > q0, q1 - q0, 1)
             inside = np.where(share == 1, p1, p0 + share * (p1 - p0))
             upper = np.maximum(1 - above, self.levels[-1])
-            return np.select([passed == 0, passed == self._width], [below, upper], inside)
+            return np.select([rank == 0, rank == self._width], [below, upper], inside)
 
         right = limit((self.quantiles <= y[:, None]).sum(axis=1))
         return np.minimum(limit((self.quantiles < y[:, None]).sum(axis=1)), right), right
@@ -124,10 +124,10 @@ class QuantileForecast(Forecast):
 
     def _log_density(self, y: Array) -> Array:
         refuse_point_masses(np.any(self.quantiles[:, 1:] == self.quantiles[:, :-1], axis=1))
-        passed = (self.quantiles <= y[:, None]).sum(axis=1)
-        p0, p1, q0, q1 = self._segment(passed)
+        rank = (self.quantiles <= y[:, None]).sum(axis=1)
+        p0, p1, q0, q1 = self._segment(rank)
         tails = np.subtract(self._log_tail_masses(y), np.log(self._tail_scales()))
-        outside = [passed == 0, passed == self._width]
+        outside = [rank == 0, rank == self._width]
         return np.select(outside, list(tails), np.log((p1 - p0) / (q1 - q0)))
 
     def _crps(self, y: Array) -> Array:
@@ -144,7 +144,7 @@ class QuantileForecast(Forecast):
 
 
 def _tail_pinball(gap: Array, scale: Array, mass: float) -> Array:
-    """The pinball loss integrated over a lower tail that starts ``gap`` above the observation."""
+    """Returns the pinball loss integrated over a lower tail that starts ``gap`` above y."""
     inside = np.maximum(gap, 0)
     decay = np.expm1(-inside / np.where(scale > 0, scale, 1))
     return mass * (inside + scale * decay) - mass**2 * (gap / 2 - scale / 4)

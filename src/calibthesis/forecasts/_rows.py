@@ -12,13 +12,13 @@ _CHUNK_VALUES = 2**17  # a megabyte of float64, so that temporaries stay in the 
 
 
 def chunks(rows: int, width: int) -> Iterator[slice]:
-    """Cuts ``rows`` rows of ``width`` values each into pieces of bounded size."""
+    """Yields slices that cut ``rows`` rows of ``width`` values into chunks of bounded size."""
     step = max(1, _CHUNK_VALUES // width)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
 class Rows:
-    """Something whose attributes named in ``_per_row`` have one entry per row."""
+    """Row selection for a class whose attributes named in ``_per_row`` have one entry per row."""
 
     _per_row: tuple[str, ...]
 

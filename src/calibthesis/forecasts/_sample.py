@@ -9,16 +9,20 @@ from calibthesis.forecasts._base import Forecast
 
 
 def random_rank(draws: Array, value: Array, noise: Array) -> Array:
-    """Places each value among its M draws on (0, 1): uniformly, if they are exchangeable."""
+    """Returns each value's randomised rank among its draws: uniform on (0, 1) if exchangeable."""
     below = (draws < value[:, None]).sum(axis=1)
     tied = (draws == value[:, None]).sum(axis=1)
     return (below + noise * (tied + 1)) / (draws.shape[1] + 1)
 
 
 def order_statistics(values: Array, levels: Array, unbiased: bool = True) -> Array:
-    """Each row's quantiles, with the k-th of m values at level k / (m + 1), or else at k / m."""
+    """Returns each row's interpolated quantiles.
+
+    The k-th of m values is at the Weibull plotting position k / (m + 1) if ``unbiased``, else at k
+    / m.
+    """
     ordered, m = np.sort(values), values.shape[1]
-    position = np.clip(levels * (m + unbiased) - 1, 0, m - 1).round(9)
+    position = np.clip(levels * (m + 1 if unbiased else m) - 1, 0, m - 1).round(9)
     below = position.astype(int)
     left, right = ordered[:, below], ordered[:, np.minimum(below + 1, m - 1)]
     return left + (position - below) * (right - left)

@@ -1,4 +1,10 @@
-"""Recalibration of joint forecasts. Fit on rows that the model was not trained on."""
+"""Recalibration of joint forecasts. Fit on rows that the model was not trained on.
+
+``_recalibrator`` recalibrates highest density regions (HDRs) by ``_radial`` for a Gaussian,
+``_resampled`` for any density, or ``_draws`` for samples. ``_adjust`` first corrects a Gaussian's
+moments, with the estimators in ``_corrections``. ``_marginal`` recalibrates each target alone.
+``_conformal`` and ``_bands`` give sets with guaranteed coverage. ``_maps`` has the monotone maps.
+"""
 
 from calibthesis.hdr._adjust import GaussianAdjuster
 from calibthesis.hdr._bands import ConformalBands

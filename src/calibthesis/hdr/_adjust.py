@@ -1,4 +1,4 @@
-"""ADJUST: moving, stretching and tilting a Gaussian forecast."""
+"""ADJUST: correcting a Gaussian forecast's mean, scale and correlation."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -13,11 +13,11 @@ from calibthesis._random import Seed, generator
 from calibthesis.forecasts import JointGaussianForecast
 from calibthesis.forecasts._joint import check_joint, joint_observations
 from calibthesis.hdr._corrections import RECIPES
-from calibthesis.hdr._radial import bend, fit_radii
+from calibthesis.hdr._radial import fit_radii, warp_radii
 from calibthesis.metrics._joint_scores import energy_of_draws
 
 STEPS = ("mean", "scale", "correlation")
-_LEAST_ROWS = 5
+_MIN_ROWS = 5
 _GATE_DRAWS = 40_000  # over all rows
 
 
@@ -38,7 +38,7 @@ class GaussianAdjuster(BaseEstimator):
             ``"published"`` follows the authors' code: :math:`s \le 3` best calibrates each target's
             intervals, and :math:`P` is the correlation of raw residuals.
         gate: Keeps a step only if it lowers the calibration rows' cross-validated energy score,
-            with each target in units of its mean predicted deviation.
+            with each target in units of its mean predicted standard deviation.
         random_state: Seeds the folds and the gate's draws.
 
     Attributes:
@@ -71,18 +71,18 @@ class GaussianAdjuster(BaseEstimator):
     def transform(self, forecast: JointGaussianForecast) -> JointGaussianForecast:
         """Returns the corrected Gaussian forecast."""
         check_is_fitted(self)
-        return _gaussian(forecast, len(self._correction[0]))._moved(*self._correction)
+        return _gaussian(forecast, len(self._correction[0]))._affine(*self._correction)
 
     def _fit(self, y: Array, forecast: JointGaussianForecast, radial: bool) -> Self:
-        """With ``radial``, the gate judges each step after the recalibration that will follow."""
+        """Fits; with ``radial``, steps are scored after the recalibration to follow."""
         check_choice(self.recipe, "recipe", RECIPES)
         asked = [self.steps] if isinstance(self.steps, str) else list(self.steps)
         for step in asked:
             check_choice(step, "each of steps", STEPS)
-        if len(y) < _LEAST_ROWS:
-            raise ValueError(f"adjusting needs at least {_LEAST_ROWS} rows, but y has {len(y)}")
+        if len(y) < _MIN_ROWS:
+            raise ValueError(f"adjusting needs at least {_MIN_ROWS} rows, but y has {len(y)}")
         steps = [step for step in STEPS if step in asked]
-        kept = self._worthwhile(y, forecast, steps, radial) if self.gate else steps
+        kept = self._select_steps(y, forecast, steps, radial) if self.gate else steps
         self._correction = RECIPES[self.recipe](y, forecast, kept)
         self.steps_ = tuple(kept)
         return self
@@ -96,13 +96,14 @@ class GaussianAdjuster(BaseEstimator):
             rows = fold_of == fold
             yield (
                 rows,
-                forecast[rows]._moved(*RECIPES[self.recipe](y[~rows], forecast[~rows], steps)),
+                forecast[rows]._affine(*RECIPES[self.recipe](y[~rows], forecast[~rows], steps)),
             )
 
-    def _worthwhile(
+    def _select_steps(
         self, y: Array, forecast: JointGaussianForecast, steps: list[str], radial: bool
     ) -> list[str]:
-        # Every candidate gets the same draws, so that their noise cancels in the comparison.
+        """Returns the steps kept by forward selection on the held-out energy score."""
+        # Common random numbers: the draws' noise cancels in the comparison of candidates.
         size = (len(y), int(np.clip(_GATE_DRAWS // len(y), 8, 200)), forecast.dim)
         z = generator(self.random_state, "gate").standard_normal(size)
         unit = forecast.std.mean(axis=0)
@@ -111,9 +112,9 @@ class GaussianAdjuster(BaseEstimator):
             folds, draws = list(self._held_out(y, forecast, candidate, 5)), z
             if radial:
                 radii = np.concatenate([f._radius(y[rows, None])[:, 0] for rows, f in folds])
-                draws = bend(fit_radii(radii, forecast.dim), z)
+                draws = warp_radii(fit_radii(radii, forecast.dim), z)
             return sum(
-                energy_of_draws(y[rows] / unit, f._place(draws[rows]) / unit).sum()
+                energy_of_draws(y[rows] / unit, f._unwhiten(draws[rows]) / unit).sum()
                 for rows, f in folds
             )
 

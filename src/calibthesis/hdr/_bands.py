@@ -11,10 +11,10 @@ from calibthesis._checks import Array, as_count
 from calibthesis._random import Seed, generator
 from calibthesis.forecasts import JointForecast, JointGaussianForecast
 from calibthesis.forecasts._joint import check_joint, joint_observations
-from calibthesis.forecasts._joint_distance import centre
 from calibthesis.forecasts._joint_sample import all_draws
-from calibthesis.hdr._conformal import threshold
-from calibthesis.hdr._draws import usable, usual_errors
+from calibthesis.forecasts._mahalanobis import draw_mean
+from calibthesis.hdr._conformal import conformal_quantile
+from calibthesis.hdr._draws import mean_absolute_errors, replace_negligible
 
 
 class ConformalBands(BaseEstimator):
@@ -23,11 +23,11 @@ class ConformalBands(BaseEstimator):
     .. math:: \big[\mu_d - r_{(k)} \, \sigma^-_d, \; \mu_d + r_{(k)} \, \sigma^+_d\big], \qquad
         k = \lceil (n + 1) p \rceil
 
-    :math:`\mu_d` is the forecast's mean, and :math:`\sigma^\pm_d` are its standard deviations above
-    and below that, so a skewed forecast gets a skewed band. Each held-out row's :math:`r` is the
-    least at which the band holds the whole row. On exchangeable rows a new one is then held with
-    probability at least :math:`p`. Unlike Bonferroni's band, this one narrows when the targets move
-    together.
+    :math:`\mu_d` is the forecast's mean, and :math:`\sigma^\pm_d` are its semideviations above and
+    below that, times :math:`\sqrt{2}`, so a skewed forecast gets a skewed band. Each held-out row's
+    :math:`r` is the least at which the band holds the whole row. On exchangeable rows a new one is
+    then held with probability at least :math:`p`. Unlike Bonferroni's band, this one narrows when
+    the targets move together.
 
     A deviation under a hundredth of the target's mean absolute error on the held-out rows is
     replaced by that error. Where this happens, the guarantee is approximate.
@@ -49,9 +49,9 @@ class ConformalBands(BaseEstimator):
     def fit(self, y: ArrayLike, forecast: JointForecast) -> Self:
         """Learns from held-out observations, shape :math:`(n, D)`."""
         y = joint_observations(y, forecast)
-        mean, sides = self._outline(forecast, "calibration rows")
-        self._errors = usual_errors(y, mean)
-        below, above = usable(sides, self._errors)
+        mean, deviations = self._mean_and_semideviations(forecast, "calibration rows")
+        self._errors = mean_absolute_errors(y, mean)
+        below, above = replace_negligible(deviations, self._errors)
         self.scores_ = np.sort(np.maximum((mean - y) / below, (y - mean) / above).max(axis=1))
         return self
 
@@ -59,9 +59,11 @@ class ConformalBands(BaseEstimator):
         """Returns the lower and the upper paths, each of shape :math:`(n, D)`."""
         check_is_fitted(self)
         # A tied observation on the very edge must not fall outside by rounding.
-        radius = threshold(self.scores_, coverage) * (1 + 1e-12)
-        mean, sides = self._outline(check_joint(forecast, len(self._errors)), "new rows")
-        below, above = radius * usable(sides, self._errors)
+        radius = conformal_quantile(self.scores_, coverage) * (1 + 1e-12)
+        mean, deviations = self._mean_and_semideviations(
+            check_joint(forecast, len(self._errors)), "new rows"
+        )
+        below, above = radius * replace_negligible(deviations, self._errors)
         return mean - below, mean + above
 
     def contains(self, y: ArrayLike, forecast: JointForecast, coverage: float = 0.9) -> Array:
@@ -78,12 +80,16 @@ class ConformalBands(BaseEstimator):
         with np.errstate(divide="ignore"):
             return np.exp(np.log(upper - lower).mean(axis=1))
 
-    def _outline(self, forecast: JointForecast, purpose: str) -> tuple[Array, Array]:
-        """The mean, shape (n, D), and the deviations below and above it, shape (2, n, D)."""
+    def _mean_and_semideviations(
+        self, forecast: JointForecast, purpose: str
+    ) -> tuple[Array, Array]:
+        """Returns the mean (n, D), and the lower and upper semideviations (2, n, D)."""
         if isinstance(forecast, JointGaussianForecast):
             return forecast.mean, np.stack([forecast.std] * 2)
         count, rng = as_count(self.n_draws, "n_draws"), generator(self.random_state, purpose)
         draws = all_draws(forecast, count, rng)
-        mean = centre(draws)
-        halves = [(side(draws - mean, 0) ** 2).mean(axis=1) for side in (np.minimum, np.maximum)]
-        return mean[:, 0], np.sqrt(2 * np.stack(halves))
+        mean = draw_mean(draws)
+        semivariances = [
+            (side(draws - mean, 0) ** 2).mean(axis=1) for side in (np.minimum, np.maximum)
+        ]
+        return mean[:, 0], np.sqrt(2 * np.stack(semivariances))

@@ -11,9 +11,9 @@ from calibthesis._checks import Array, as_count, as_probability
 from calibthesis._random import Seed, generator
 from calibthesis.forecasts import JointForecast, JointGaussianForecast, JointSampleForecast
 from calibthesis.forecasts._joint import check_joint, joint_observations
-from calibthesis.forecasts._joint_distance import centre
-from calibthesis.forecasts._joint_gaussian import log_ball
-from calibthesis.hdr._draws import radii, usual_errors
+from calibthesis.forecasts._joint_gaussian import log_ball_volume
+from calibthesis.forecasts._mahalanobis import draw_mean
+from calibthesis.hdr._draws import mean_absolute_errors, radii
 from calibthesis.recalibrate._ranks import covering_rank, rows_needed
 
 
@@ -49,15 +49,15 @@ class ConformalRegions(BaseEstimator):
         """Learns from held-out observations, shape :math:`(n, D)`."""
         if isinstance(forecast, JointSampleForecast):
             y = joint_observations(y, forecast)
-            self._errors = usual_errors(y, centre(forecast.samples)[:, 0])
+            self._errors = mean_absolute_errors(y, draw_mean(forecast.samples)[:, 0])
         self.scores_ = np.sort(self._scores(y, forecast, "calibration rows"))
         self._kind, self._dim = type(forecast), forecast.dim
         return self
 
     def contains(self, y: ArrayLike, forecast: JointForecast, coverage: float = 0.9) -> Array:
         """Returns whether each row of ``y`` is in its region, shape :math:`(n,)`."""
-        edge = self._edge(forecast, coverage)
-        return self._scores(y, forecast, "new rows") <= edge
+        threshold = self._threshold(forecast, coverage)
+        return self._scores(y, forecast, "new rows") <= threshold
 
     def size(self, forecast: JointForecast, coverage: float = 0.9) -> Array:
         """Returns the side of a cube of each region's volume, shape :math:`(n,)`.
@@ -65,21 +65,25 @@ class ConformalRegions(BaseEstimator):
         It is exact for ellipsoids, and otherwise estimated from draws: infinite, if the region
         reaches beyond them all.
         """
-        edge = self._edge(forecast, coverage)
+        threshold = self._threshold(forecast, coverage)
         if isinstance(forecast, JointGaussianForecast):
-            logs = forecast._log_volume_at(edge)
+            log_volumes = forecast._log_volume_at(threshold)
         elif isinstance(forecast, JointSampleForecast):
             draws = forecast.samples
-            logs = log_ball(edge, self._dim) + radii(draws[:, 0], draws, self._errors)[1]
+            log_volumes = (
+                log_ball_volume(threshold, self._dim) + radii(draws[:, 0], draws, self._errors)[1]
+            )
         else:
-            logs = forecast._log_volume(edge, self.n_draws, generator(self.random_state, "size"))
-        return np.exp(logs / self._dim)
+            log_volumes = forecast._log_volume(
+                threshold, self.n_draws, generator(self.random_state, "size")
+            )
+        return np.exp(log_volumes / self._dim)
 
-    def _edge(self, forecast: JointForecast, coverage: float) -> float:
+    def _threshold(self, forecast: JointForecast, coverage: float) -> float:
         check_is_fitted(self)
         if type(check_joint(forecast, self._dim)) is not self._kind:
             raise ValueError(f"forecast must be a {self._kind.__name__}, as it was in fit")
-        return threshold(self.scores_, coverage)
+        return conformal_quantile(self.scores_, coverage)
 
     def _scores(self, y: ArrayLike, forecast: JointForecast, purpose: str) -> Array:
         y = joint_observations(y, forecast)
@@ -92,8 +96,8 @@ class ConformalRegions(BaseEstimator):
         )
 
 
-def threshold(scores: Array, coverage: float) -> float:
-    """The least of the sorted scores that a new one stays at or below with this probability."""
+def conformal_quantile(scores: Array, coverage: float) -> float:
+    """Returns the ⌈(n + 1) p⌉-th of the sorted scores, which a new one stays within."""
     rank = covering_rank(as_probability(coverage, "coverage"), len(scores))
     if rank > len(scores):
         raise ValueError(

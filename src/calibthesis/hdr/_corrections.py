@@ -15,29 +15,39 @@ from calibthesis.forecasts._joint_gaussian import symmetric_root
 # From observations, their forecast and the steps: a shift of the mean, and a mixing matrix.
 Recipe: TypeAlias = Callable[[Array, JointGaussianForecast, Sequence[str]], tuple[Array, Array]]
 
-_LEAST_SCALE = 1e-8
+_MIN_SCALE = 1e-8
 
 
 def shrunk(y: Array, forecast: JointGaussianForecast, steps: Sequence[str]) -> tuple[Array, Array]:
-    """Moments of standardised residuals, each shrunk as far as its noise warrants."""
+    """Returns the shift and mixing matrix, from shrinkage estimates of the residuals' moments.
+
+    The bias has the positive-part James–Stein estimate, the correlation Ledoit and Wolf's, and the
+    log scales are shrunk towards their mean by empirical Bayes.
+    """
     n, dim = y.shape
     shift, mixing = np.zeros(dim), np.eye(dim)
     if "mean" in steps:
         residuals = y - forecast.mean
-        bias, noise = residuals.mean(axis=0), residuals.var(axis=0, ddof=1) / n
-        evidence = np.sum(bias**2 / np.maximum(noise, (1e-12 * bias) ** 2 + 1e-300))
-        shift = bias * (1 - dim / max(evidence, dim))  # James and Stein's positive part
+        bias, sampling_variance = residuals.mean(axis=0), residuals.var(axis=0, ddof=1) / n
+        chi_square = np.sum(bias**2 / np.maximum(sampling_variance, (1e-12 * bias) ** 2 + 1e-300))
+        shift = bias * (1 - dim / max(chi_square, dim))  # James and Stein's positive part
     z = forecast._whiten((y - shift)[:, None])[:, 0]
-    scale = np.maximum(np.sqrt((z**2).mean(axis=0)), _LEAST_SCALE)
+    scale = np.maximum(np.sqrt((z**2).mean(axis=0)), _MIN_SCALE)
     z = z / scale
     if "correlation" in steps and dim > 1:
         weight = np.clip(ledoit_wolf_shrinkage(z, assume_centered=True), n**-2.0, 1)
         mixing = _root((1 - weight) * z.T @ z / n + weight * np.eye(dim))
     if "scale" in steps:
-        logs, noise = np.log(scale), (z**2).var(axis=0) / (4 * n) + 1e-12
-        real = max(logs.var() - noise.mean(), 0)  # how much the targets' true scales differ
+        logs, sampling_variance = np.log(scale), (z**2).var(axis=0) / (4 * n) + 1e-12
+        prior_variance = max(
+            logs.var() - sampling_variance.mean(), 0
+        )  # the variance of the true log scales
         mixing = (
-            np.exp(logs.mean() + real / (real + noise) * (logs - logs.mean()))[:, None] * mixing
+            np.exp(
+                logs.mean()
+                + prior_variance / (prior_variance + sampling_variance) * (logs - logs.mean())
+            )[:, None]
+            * mixing
         )
     return shift, mixing
 
@@ -45,9 +55,10 @@ def shrunk(y: Array, forecast: JointGaussianForecast, steps: Sequence[str]) -> t
 def published(
     y: Array, forecast: JointGaussianForecast, steps: Sequence[str]
 ) -> tuple[Array, Array]:
-    """The authors' code: mean error, best-calibrated scales up to 3, and raw correlations."""
+    """Returns the authors' estimates: mean error, best-calibrated scales, and raw correlations."""
     residuals, dim = y - forecast.mean, forecast.dim
-    shift, mixing = residuals.mean(axis=0) * ("mean" in steps), np.eye(dim)
+    shift = residuals.mean(axis=0) if "mean" in steps else np.zeros(dim)
+    mixing = np.eye(dim)
     if "correlation" in steps and dim > 1:
         with np.errstate(invalid="ignore", divide="ignore"):
             # For a diagonal forecast these are the raw residuals.
@@ -74,7 +85,7 @@ def _calibrated_scale(sorted_sizes: Array) -> float:
         inside = np.searchsorted(sorted_sizes, scale * ndtri((1 + coverages) / 2), side="right")
         return np.abs(inside / len(sorted_sizes) - coverages).mean()
 
-    return minimize_scalar(error, bounds=(_LEAST_SCALE, 3)).x
+    return minimize_scalar(error, bounds=(_MIN_SCALE, 3)).x
 
 
 def _root(matrix: Array) -> Array:

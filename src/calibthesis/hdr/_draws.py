@@ -7,31 +7,34 @@ import numpy as np
 
 from calibthesis._checks import Array
 from calibthesis.forecasts import JointGaussianForecast, JointSampleForecast
-from calibthesis.forecasts._joint_distance import centre, shrinkage, spread, squared_distances
+from calibthesis.forecasts._mahalanobis import draw_mean, draw_std, shrinkage, squared_distances
 from calibthesis.hdr._corrections import shrunk
 from calibthesis.hdr._maps import knots
 
 _NEGLIGIBLE = 0.01
-_LEAST_DRAWS, _LEAST_ROWS = 3, 5
-_LEAST_RADIUS = 0.05  # draws of counts may lie on the mean itself
+_MIN_DRAWS, _MIN_ROWS = 3, 5
+_MIN_RADIUS = 0.05  # draws of counts may lie on the mean itself
 _REPEATS = 4
 
 
-def usual_errors(y: Array, centres: Array) -> Array:
-    """Each target's mean absolute error, shape (D,). With none, a size that rounding would hide."""
+def mean_absolute_errors(y: Array, centres: Array) -> Array:
+    """Returns each target's mean absolute error, shape (D,), or a tiny value in place of 0."""
     errors = np.abs(y - centres).mean(axis=0)
     return np.where(errors > 0, errors, 1e-12 * np.abs(y).mean(axis=0) + 1e-100)
 
 
-def usable(spreads: Array, errors: Array) -> Array:
-    """Replaces negligible spreads. Dividing by them would let a few rows widen all the others."""
-    return np.where(spreads > _NEGLIGIBLE * errors, spreads, errors)
+def replace_negligible(stds: Array, errors: Array) -> Array:
+    """Returns standard deviations with negligible ones replaced by the mean absolute errors.
+
+    Dividing by a negligible one would let a few rows widen all the others.
+    """
+    return np.where(stds > _NEGLIGIBLE * errors, stds, errors)
 
 
 def radii(y: Array, draws: Array, errors: Array) -> tuple[Array, Array]:
-    """Each observation's distance from its draws, and half of their log determinant."""
+    """Returns each observation's Mahalanobis distance, and half the covariance's log determinant."""
     points = np.concatenate([draws, y[:, None]], axis=1)
-    squares, logs = _measured(points, draws.shape[1], errors)
+    squares, logs = _regularised_distances(points, draws.shape[1], errors)
     return np.sqrt(squares[:, -1]), logs
 
 
@@ -47,16 +50,18 @@ class DrawCorrection:
 
     @classmethod
     def fit(cls, y: Array, draws: Array, adjust: bool, rng: np.random.Generator) -> Self:
-        errors = usual_errors(y, centre(draws)[:, 0])
-        varied = (spread(draws) > _NEGLIGIBLE * errors).any(axis=1)  # a point cannot be stretched
-        if varied.sum() < _LEAST_ROWS or draws.shape[1] < _LEAST_DRAWS:
+        errors = mean_absolute_errors(y, draw_mean(draws)[:, 0])
+        varied = (draw_std(draws) > _NEGLIGIBLE * errors).any(axis=1)  # a point cannot be stretched
+        if varied.sum() < _MIN_ROWS or draws.shape[1] < _MIN_DRAWS:
             raise ValueError(
-                f"forecast needs {_LEAST_ROWS} rows of {_LEAST_DRAWS} draws or more that differ, "
+                f"forecast needs {_MIN_ROWS} rows of {_MIN_DRAWS} draws or more that differ, "
                 f"but has {varied.sum()} rows of {draws.shape[1]}"
             )
         y, draws = y[varied], draws[varied]
-        margins = JointGaussianForecast(centre(draws)[:, 0], usable(spread(draws), errors))
-        shift, mixing = shrunk(y, margins, ("mean", "scale") if adjust else ())
+        marginals = JointGaussianForecast(
+            draw_mean(draws)[:, 0], replace_negligible(draw_std(draws), errors)
+        )
+        shift, mixing = shrunk(y, marginals, ("mean", "scale") if adjust else ())
         moved = _adjusted(draws, shift, scale := np.diag(mixing))
         # A draw is nearer to an ellipsoid that it helped to shape. So each observation is compared
         # with a draw that, like it, was left out; under a true forecast the two are exchangeable.
@@ -67,28 +72,36 @@ class DrawCorrection:
             pairs.append(_log_radii(points, count, errors)[:, count:])
         levels = knots(pairs[0][:, 1])[1]
         left_out, observed = np.quantile(np.vstack(pairs), levels, axis=0).T
-        own = np.quantile(_log_radii(moved, count + 1, errors), levels)
-        return cls(shift, scale, errors, own, observed - left_out)
+        in_sample = np.quantile(_log_radii(moved, count + 1, errors), levels)
+        return cls(shift, scale, errors, in_sample, observed - left_out)
 
     def __call__(self, draws: Array) -> JointSampleForecast:
         moved = _adjusted(draws, self.shift, self.scale)
-        own, mean = _log_radii(moved, moved.shape[1], self.errors), centre(moved)
-        factors = np.exp(np.interp(own, self.log_radii, self.log_factors))
+        in_sample, mean = _log_radii(moved, moved.shape[1], self.errors), draw_mean(moved)
+        factors = np.exp(np.interp(in_sample, self.log_radii, self.log_factors))
         return JointSampleForecast(mean + (moved - mean) * factors[..., None])
 
 
 def _adjusted(draws: Array, shift: Array, scale: Array) -> Array:
-    """Where all draws agree, as on a count of zero, any shift would make that value impossible."""
-    mean = centre(draws)
-    return mean + shift * (spread(draws) > 0)[:, None] + scale * (draws - mean)
+    """Returns shifted and scaled draws.
+
+    Where all draws agree, as on a count of zero, they stay: a shift would make that value
+    impossible.
+    """
+    mean = draw_mean(draws)
+    return mean + shift * (draw_std(draws) > 0)[:, None] + scale * (draws - mean)
 
 
-def _log_radii(points: Array, fitted: int, errors: Array) -> Array:
-    return np.log(np.maximum(_measured(points, fitted, errors)[0], _LEAST_RADIUS**2)) / 2
+def _log_radii(points: Array, n_fit: int, errors: Array) -> Array:
+    return np.log(np.maximum(_regularised_distances(points, n_fit, errors)[0], _MIN_RADIUS**2)) / 2
 
 
-def _measured(points: Array, fitted: int, errors: Array) -> tuple[Array, Array]:
-    """A target without spread has only the variance that shrinkage adds: make it the error's."""
-    spreads, stand_in = spread(points[:, :fitted]), errors / shrinkage(fitted, len(errors)) ** 0.5
-    units = np.where(spreads > _NEGLIGIBLE * errors, spreads, stand_in)
-    return squared_distances(points, fitted, units)
+def _regularised_distances(points: Array, n_fit: int, errors: Array) -> tuple[Array, Array]:
+    """Returns ``squared_distances``, with the mean absolute error as a constant target's scale.
+
+    Such a target has only the variance that shrinkage adds, so its scale is divided by that
+    weight's root.
+    """
+    stds, substitute = draw_std(points[:, :n_fit]), errors / shrinkage(n_fit, len(errors)) ** 0.5
+    scales = np.where(stds > _NEGLIGIBLE * errors, stds, substitute)
+    return squared_distances(points, n_fit, scales)

@@ -1,4 +1,4 @@
-"""Smooth, invertible stand-ins for an empirical distribution function."""
+"""Piecewise-linear, invertible approximations of an empirical distribution function."""
 
 from dataclasses import dataclass
 
@@ -8,10 +8,11 @@ from calibthesis._checks import Array
 
 
 def knots(values: Array) -> tuple[Array, Array]:
-    """Some order statistics of unit-free values, and their unbiased levels k / (n + 1).
+    """Returns some order statistics of unit-free values, and their plotting positions k / (n + 1).
 
-    They crowd towards both tails, so that an outlier moves only the outermost, and are few enough
-    for the slopes between them to be a density. Tied values become a very steep step.
+    They have Chebyshev spacing, dense in both tails, so that an outlier moves only the outermost.
+    They are few enough for the slopes between them to estimate a density. Ties become a very steep
+    step.
     """
     n, ordered = len(values), np.sort(values.round(8))
     shares = (1 - np.cos(np.linspace(0, np.pi, round(2 * n ** (1 / 3)) + 2))) / 2

@@ -15,7 +15,7 @@ from calibthesis.forecasts._joint import check_joint, joint_observations
 from calibthesis.forecasts._joint_sample import all_draws
 from calibthesis.hdr._maps import MonotoneMap, knots
 
-_FAR = 8.0  # in standard deviations
+_MAX_Z = 8.0  # in standard deviations
 
 
 class WarpedForecast(JointForecast):
@@ -30,10 +30,10 @@ class WarpedForecast(JointForecast):
         return self._warp(self.base._sample(m, rng), self._maps)[0]
 
     def _log_density(self, y: Array) -> Array:
-        back = [forward.inverse() for forward in self._maps]
-        original, z = self._warp(y, back)
+        inverses = [forward.inverse() for forward in self._maps]
+        original, z = self._warp(y, inverses)
         return self.base._log_density(original) + sum(
-            m.log_slope(z[..., d]) for d, m in enumerate(back)
+            m.log_slope(z[..., d]) for d, m in enumerate(inverses)
         )
 
     def _warp(self, y: Array, maps: list[MonotoneMap]) -> tuple[Array, Array]:
@@ -73,10 +73,10 @@ class MarginalRecalibrator(BaseEstimator):
     def fit(self, y: ArrayLike, forecast: JointForecast) -> Self:
         """Learns from held-out observations, shape :math:`(n, D)`."""
         y, rng = joint_observations(y, forecast), generator(self.random_state, "marginals")
-        forecast, maps = self._tractable(forecast, rng), []
+        forecast, maps = self._gaussian_or_draws(forecast, rng), []
         for d, column in enumerate(y.T):
             z = forecast.marginal(d)._to_normal(column, rng.random(len(y)))
-            observed, levels = knots(np.nan_to_num(z, posinf=_FAR, neginf=-_FAR))
+            observed, levels = knots(np.nan_to_num(z, posinf=_MAX_Z, neginf=-_MAX_Z))
             low, high = np.interp([0.1, 0.9], levels, observed)
             maps.append(
                 MonotoneMap(ndtri(levels), observed, max(high - low, 1e-9) / (2 * ndtri(0.9)))
@@ -88,7 +88,7 @@ class MarginalRecalibrator(BaseEstimator):
         """Returns the recalibrated forecast."""
         check_is_fitted(self)
         rng = generator(self.random_state, "marginal draws")
-        base = self._tractable(check_joint(forecast, len(self.maps_)), rng)
+        base = self._gaussian_or_draws(check_joint(forecast, len(self.maps_)), rng)
         if isinstance(base, JointGaussianForecast):
             base = JointGaussianForecast(base.mean, base.std) if self.independent else base
             return WarpedForecast(base, self.maps_)
@@ -108,7 +108,7 @@ class MarginalRecalibrator(BaseEstimator):
         np.put_along_axis(draws, order, moved, axis=1)
         return JointSampleForecast(draws)
 
-    def _tractable(
+    def _gaussian_or_draws(
         self, forecast: JointForecast, rng: np.random.Generator
     ) -> JointGaussianForecast | JointSampleForecast:
         if isinstance(forecast, JointGaussianForecast):

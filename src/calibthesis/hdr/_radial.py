@@ -7,26 +7,26 @@ from scipy.special import chdtr, chdtri
 
 from calibthesis._checks import Array
 from calibthesis.forecasts import JointForecast, JointGaussianForecast
-from calibthesis.forecasts._joint_gaussian import lengths
+from calibthesis.forecasts._joint_gaussian import norms
 from calibthesis.hdr._maps import MonotoneMap, knots
 
-_LEAST_RADIUS = 1e-12
+_MIN_RADIUS = 1e-12
 
 
 def fit_radii(radii: Array, dim: int) -> MonotoneMap:
-    """Maps the log radius of a standard normal to the observed log radius of the same level."""
+    """Returns the Q–Q map from a standard normal's log radius to the observed log radius."""
     observed, levels = knots(_log(radii))
     return MonotoneMap(np.log(chdtri(dim, 1 - levels)) / 2, observed)
 
 
-def bend(radii: MonotoneMap, z: Array) -> Array:
-    """Gives standard normal vectors, along the last axis, the observed radii."""
-    own = _log(lengths(z))
-    return z * np.exp(radii(own) - own)[..., None]
+def warp_radii(radii: MonotoneMap, z: Array) -> Array:
+    """Returns standard normal vectors, along the last axis, rescaled to the observed radii."""
+    log_radii = _log(norms(z))
+    return z * np.exp(radii(log_radii) - log_radii)[..., None]
 
 
 class RadialForecast(JointForecast):
-    """A Gaussian's ellipsoids, holding the shares of observations that they really held."""
+    """An elliptical distribution: a Gaussian whose Mahalanobis radius is recalibrated."""
 
     _per_row = ("base",)
 
@@ -34,12 +34,12 @@ class RadialForecast(JointForecast):
         self.base, self.dim, self._radii = base, base.dim, radii
 
     def _sample(self, m: int, rng: np.random.Generator) -> Array:
-        return self.base._sample(m, rng, partial(bend, self._radii))
+        return self.base._sample(m, rng, partial(warp_radii, self._radii))
 
     def _log_density(self, y: Array) -> Array:
-        observed, back = _log(self.base._radius(y)), self._radii.inverse()
-        normal = back(observed)
-        jacobian = self.dim * (normal - observed) + back.log_slope(observed)
+        observed, to_normal = _log(self.base._radius(y)), self._radii.inverse()
+        normal = to_normal(observed)
+        jacobian = self.dim * (normal - observed) + to_normal.log_slope(observed)
         return self.base._log_density_at(np.exp(normal)) + jacobian
 
     def _hpd(self, y: Array, n_draws: int, rng: np.random.Generator) -> Array:
@@ -52,4 +52,4 @@ class RadialForecast(JointForecast):
 
 
 def _log(radii: Array) -> Array:
-    return np.log(np.maximum(radii, _LEAST_RADIUS))
+    return np.log(np.maximum(radii, _MIN_RADIUS))

@@ -14,9 +14,9 @@ from calibthesis.forecasts._joint import check_joint, joint_observations
 from calibthesis.hdr._adjust import GaussianAdjuster, _gaussian
 from calibthesis.hdr._draws import DrawCorrection
 from calibthesis.hdr._radial import RadialForecast, fit_radii
-from calibthesis.hdr._resampled import ResampledForecast, fit_shares, ranks
+from calibthesis.hdr._resampled import ResampledForecast, fit_rank_cdf, ranks
 
-_MOST_TARGETS = 400
+_MAX_TARGETS = 400
 
 
 class HDRRecalibrator(BaseEstimator):
@@ -103,32 +103,32 @@ class HDRRecalibrator(BaseEstimator):
         """Learns from held-out observations, shape :math:`(n, D)`."""
         y = joint_observations(y, forecast)
         check_choice(self.method, "method", ("auto", "radial", "resample"))
-        if forecast.dim > _MOST_TARGETS:
+        if forecast.dim > _MAX_TARGETS:
             raise ValueError(
                 f"forecast has {forecast.dim} targets, but HDR recalibration takes at most "
-                f"{_MOST_TARGETS}; recalibrate them in parts, or use ConformalBands"
+                f"{_MAX_TARGETS}; recalibrate them in parts, or use ConformalBands"
             )
         if isinstance(forecast, JointSampleForecast):
             return self._fit_draws(y, forecast)
         gaussian = isinstance(forecast, JointGaussianForecast)
         radial = self.method == "radial" or (self.method == "auto" and gaussian)
         adjuster = self._adjuster(gaussian)
-        pieces: list[tuple[Array | slice, Any]] = [(slice(None), forecast)]
+        folds: list[tuple[Array | slice, Any]] = [(slice(None), forecast)]
         if adjuster is not None:
             base = _gaussian(forecast)
             adjuster._fit(y, base, radial=True)
-            pieces = [(slice(None), adjuster.transform(base))]
+            folds = [(slice(None), adjuster.transform(base))]
             if self.cross_fit and adjuster.steps_:
-                # With many targets, radii feel even a small change in the number of rows.
-                pieces = list(adjuster._held_out(y, base, adjuster.steps_, max(10, 2 * base.dim)))
+                # With many targets, radii depend on even a small change in the number of rows.
+                folds = list(adjuster._held_out(y, base, adjuster.steps_, max(10, 2 * base.dim)))
         if radial:
-            radii = [_gaussian(f)._radius(y[rows][:, None])[:, 0] for rows, f in pieces]
+            radii = [_gaussian(f)._radius(y[rows][:, None])[:, 0] for rows, f in folds]
             self._map, self._pool = fit_radii(np.concatenate(radii), forecast.dim), 0
         else:
             pool, rng = as_count(self.n_draws, "n_draws", 4), generator(self.random_state, "ranks")
-            u = np.concatenate([ranks(f, y[rows], pool, rng) for rows, f in pieces])
+            u = np.concatenate([ranks(f, y[rows], pool, rng) for rows, f in folds])
             bins = None if self.bins is None else as_count(self.bins, "bins")
-            self._map, self._pool = fit_shares(u, bins), pool
+            self._map, self._pool = fit_rank_cdf(u, bins), pool
         self.adjuster_, self._dim, self._draws = adjuster, forecast.dim, None
         return self
 

@@ -11,16 +11,16 @@ from calibthesis.hdr._maps import MonotoneMap, knots
 
 _POOL_VALUES = 2**24
 _OVERSAMPLING = 4
-_FEW = 0.25
+_MIN_DISTINCT = 0.25
 
 
 def ranks(forecast: JointForecast, y: Array, n_draws: int, rng: np.random.Generator) -> Array:
-    """Each observation's place in a pool of ``n_draws``, counting itself, from densest to least."""
+    """Returns each observation's density rank on (0, 1), in a pool of ``n_draws`` with it."""
     return JointForecast._hpd(forecast, y, n_draws - 1, rng)
 
 
-def fit_shares(u: Array, bins: int | None) -> MonotoneMap:
-    """The distribution function of the ranks: a histogram, or one with no empty bin."""
+def fit_rank_cdf(u: Array, bins: int | None) -> MonotoneMap:
+    """Returns the CDF of the ranks: from equal bins, or from knots that leave no bin empty."""
     if bins is None:
         edges, levels = knots(u)
         return MonotoneMap(np.r_[0, edges, 1], np.r_[0, levels, 1])
@@ -29,7 +29,7 @@ def fit_shares(u: Array, bins: int | None) -> MonotoneMap:
 
 
 class ResampledForecast(JointForecast):
-    """A density's level sets, holding the shares of observations that they really held."""
+    """A density reweighted by its HPD value, and sampled by importance resampling."""
 
     _per_row = ("base",)
 
@@ -38,18 +38,21 @@ class ResampledForecast(JointForecast):
 
     def _sample(self, m: int, rng: np.random.Generator) -> Array:
         draws, distinct = np.empty((len(self), m, self.dim)), 0
-        height, width = max(1, _POOL_VALUES // (self._pool * self.dim)), self._pool // _OVERSAMPLING
-        for top in range(0, len(self), height):
-            base = self.base[top : top + height]
-            for left in range(0, m, width):
+        block_rows, block_draws = (
+            max(1, _POOL_VALUES // (self._pool * self.dim)),
+            self._pool // _OVERSAMPLING,
+        )
+        for top in range(0, len(self), block_rows):
+            base = self.base[top : top + block_rows]
+            for left in range(0, m, block_draws):
                 pool = base._sample(self._pool, rng)
-                wanted = self._shares.inverse()(rng.random((len(base), min(width, m - left))))
-                places = (wanted * self._pool).astype(int).clip(max=self._pool - 1)
-                picks = np.take_along_axis(np.argsort(-base._log_density(pool)), places, axis=1)
+                wanted = self._shares.inverse()(rng.random((len(base), min(block_draws, m - left))))
+                positions = (wanted * self._pool).astype(int).clip(max=self._pool - 1)
+                picks = np.take_along_axis(np.argsort(-base._log_density(pool)), positions, axis=1)
                 block = np.take_along_axis(pool, picks[..., None], axis=1)
-                draws[top : top + height, left : left + width] = block
-                distinct += len(base) + int(np.count_nonzero(np.diff(np.sort(places))))
-        if (share := distinct / (len(self) * m)) < _FEW:
+                draws[top : top + block_rows, left : left + block_draws] = block
+                distinct += len(base) + int(np.count_nonzero(np.diff(np.sort(positions))))
+        if (share := distinct / (len(self) * m)) < _MIN_DISTINCT:
             warnings.warn(
                 f"only {share:.0%} of the draws are distinct: observations fall where the base "
                 "forecast rarely draws, and resampling cannot go beyond its draws. Widen the base "
@@ -67,5 +70,5 @@ class ResampledForecast(JointForecast):
         return self._shares(ranks(self.base, y, self._pool, rng))
 
     def _log_volume(self, mass: float, n_draws: int, rng: np.random.Generator) -> Array:
-        own = float(self._shares.inverse()(np.array(mass)))
-        return self.base._log_volume(own, self._pool - 1, rng)
+        base_mass = float(self._shares.inverse()(np.array(mass)))
+        return self.base._log_volume(base_mass, self._pool - 1, rng)

@@ -1,4 +1,17 @@
-"""How good a forecast is. Observations come first, and lower is better for every score."""
+"""Calibration metrics and proper scores. Observations come first, and lower scores are better.
+
+Scores are in ``_scores`` (univariate), ``_joint_scores`` and ``_class_scores``; ``_compare`` tests
+their differences. ``_class_maps`` and ``_class_blend`` hold the recalibration maps that the score
+decomposition needs.
+
+Every calibration test starts in ``_outcomes``, which reduces observations and a forecast to
+``_quantile_ranks`` or ``_class_outcomes``. P-values come from ``_null_distribution`` (Monte Carlo)
+or ``_binary_events`` (likelihood ratios), with design effects from ``_dependence``.
+
+The public calls are in ``_calibration`` (all rows), ``_groups`` (given groups), ``_worst_group`` (a
+search over ``_conditions``), ``_projections`` (joint forecasts) and ``_classification`` (binned
+reliability). ``_evaluate`` and ``_diagnose`` combine them.
+"""
 
 from calibthesis.metrics._calibration import (
     calibration_error,
@@ -16,7 +29,6 @@ from calibthesis.metrics._classification import (
 from calibthesis.metrics._compare import compare
 from calibthesis.metrics._diagnose import Diagnosis, diagnose, serial_correlation
 from calibthesis.metrics._evaluate import evaluate
-from calibthesis.metrics._evidence import pit
 from calibthesis.metrics._groups import (
     adversarial_group_calibration,
     distribution_calibration,
@@ -24,6 +36,7 @@ from calibthesis.metrics._groups import (
 )
 from calibthesis.metrics._joint_scores import energy_score, variogram_score
 from calibthesis.metrics._null_distribution import CalibrationTest
+from calibthesis.metrics._outcomes import pit
 from calibthesis.metrics._projections import (
     copula_calibration_error,
     hdr_calibration_error,

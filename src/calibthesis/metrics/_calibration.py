@@ -11,15 +11,15 @@ from calibthesis._random import Seed
 from calibthesis.forecasts import ClassForecast, QuantileForecast
 from calibthesis.forecasts._base import Forecast, check_forecast, grid, observations
 from calibthesis.forecasts._class import check_classes
-from calibthesis.metrics._evidence import Judged, gather, locate
-from calibthesis.metrics._labels import Labels
+from calibthesis.metrics._class_outcomes import ClassOutcomes
 from calibthesis.metrics._null_distribution import CalibrationTest, observed_shares
+from calibthesis.metrics._outcomes import SupportedForecast, quantile_ranks, reduce_to_outcomes
 from calibthesis.metrics._scores import require_pairs
 
 
 def calibration_error(
     y: ArrayLike,
-    forecast: Judged,
+    forecast: SupportedForecast,
     *,
     levels: ArrayLike | None = None,
     ties: str = "random",
@@ -52,8 +52,8 @@ def calibration_error(
         0.5
     """
     if isinstance(forecast, ClassForecast):
-        return gather(y, forecast, levels, random_state)[0].error()
-    return locate(y, forecast, levels, random_state, ties).error()
+        return reduce_to_outcomes(y, forecast, levels, random_state)[0].error()
+    return quantile_ranks(y, forecast, levels, random_state, ties).error()
 
 
 def interval_calibration_error(
@@ -64,7 +64,7 @@ def interval_calibration_error(
     ties: str = "random",
     random_state: Seed = 0,
 ) -> float:
-    r"""Returns the mean gap between the coverage of central intervals and their promise.
+    r"""Returns the mean gap between the coverage of central intervals and their nominal level.
 
     .. math:: \operatorname{mean}_{p < 1/2} \big| \hat P(p < u \le 1 - p) - (1 - 2p) \big|
 
@@ -78,20 +78,22 @@ def interval_calibration_error(
         0.5
     """
     y = observations(y, forecast)
-    if ties == "thesis":  # which is the most that ties allow
+    if ties == "thesis":  # closed intervals: the highest coverage that ties allow
         p = grid(forecast, levels)
         require_pairs(p)
         forecast, levels = QuantileForecast(forecast.quantile(p), p), None
-    cells = locate(y, forecast, levels, random_state, "random" if ties == "thesis" else ties)
-    (lower, upper), (at, below) = require_pairs(cells.levels), observed_shares(cells.counts())
-    stated, most = cells.levels[upper] - cells.levels[lower], at[upper] - below[lower]
+    ranks = quantile_ranks(
+        y, forecast, levels, random_state, "random" if ties == "thesis" else ties
+    )
+    (lower, upper), (at, below) = require_pairs(ranks.levels), observed_shares(ranks.counts())
+    stated, most = ranks.levels[upper] - ranks.levels[lower], at[upper] - below[lower]
     least = most if ties == "thesis" else below[upper] - at[lower]
     return float(np.abs(stated.clip(least, most) - stated).mean())
 
 
 def calibration_test(
     y: ArrayLike,
-    forecast: Judged,
+    forecast: SupportedForecast,
     random_state: Seed = 0,
     *,
     levels: ArrayLike | None = None,
@@ -99,15 +101,16 @@ def calibration_test(
     time: Any = None,
     clusters: Any = None,
 ) -> CalibrationTest:
-    """Tests whether :func:`calibration_error` exceeds what chance explains.
+    """Returns a Monte Carlo test of whether :func:`calibration_error` exceeds chance.
 
     The error is compared with 1,999 simulated calibrated forecasts, so the least p-value is 0.0005.
-    For classes the p-value combines those of :func:`class_calibration`. To ask several questions at
-    one false-alarm rate, use :func:`diagnose`.
+    For classes the p-value combines those of :func:`class_calibration`. To run several tests at one
+    family-wise error rate, use :func:`diagnose`.
 
-    Rows count as independent unless ``time`` or ``clusters`` is given. They then count as so many
-    independent rows as their errors show them to be worth. That takes six clusters, or six
-    stretches of time that are long beside the errors' memory; with fewer, the p-value is NaN.
+    Rows count as independent unless ``time`` or ``clusters`` is given. The sample size is then
+    divided by the design effect, estimated from the long-run or the cluster-robust variance of the
+    errors. That takes six clusters, or six periods that are much longer than the errors'
+    autocorrelation time; with fewer, the p-value is NaN.
 
     Arguments:
         y: Observations, shape :math:`(n,)`.
@@ -115,11 +118,11 @@ def calibration_test(
         random_state: Seeds the ties and the simulation.
         levels: As in :func:`calibration_error`.
         n_calibration: The number of rows on which the forecast was recalibrated, if it was.
-            Chance then includes their noise.
-        time: Any sortable value for each row, in any order. Errors may be alike at the same time
-            and at nearby times.
-        clusters: A label for each row. Errors may be alike within a cluster, and the question is
-            about clusters in general. With ``time``, fewer than six are taken as they are.
+            The null distribution then includes their sampling noise.
+        time: Any sortable value for each row, in any order. Errors may be correlated at the same
+            time and at nearby times.
+        clusters: A label for each row. Errors may be correlated within a cluster, and inference is
+            about the population of clusters. With ``time``, fewer than six are taken as fixed.
 
     Example:
         >>> from calibthesis import GaussianForecast
@@ -127,9 +130,11 @@ def calibration_test(
         >>> calibration_test(y, GaussianForecast(np.zeros(400), np.full(400, 0.5))).p_value
         0.0005
     """
-    evidence, _ = gather(y, forecast, levels, random_state, time, clusters, n_calibration)
-    test = evidence.test(random_state, n_calibration)
-    evidence.dependence.warn_if_unknown(test.p_value)
+    outcomes, _ = reduce_to_outcomes(
+        y, forecast, levels, random_state, time, clusters, n_calibration
+    )
+    test = outcomes.test(random_state, n_calibration)
+    outcomes.dependence.warn_if_unknown(test.p_value)
     return test
 
 
@@ -142,14 +147,15 @@ def class_calibration(
     time: Any = None,
     clusters: Any = None,
 ) -> pd.DataFrame:
-    r"""Tests the probability of each class, and the confidence in the top label.
+    r"""Returns the expected calibration error and a test, for each class and the top label.
 
     .. math:: \mathrm{error} = \sum_b \frac{n_b}{n} \, | \mathrm{observed}_b - \mathrm{stated}_b |
 
     The bins :math:`b` are 15 equal ranges of probability. The p-value does not rest on them: it
-    asks whether the class is as frequent as stated in all rows, whether rows lean its way as much
-    as stated, and the same in six ranges that single out the extremes. Of more than 21 classes,
-    the 20 likeliest are listed. The arguments are those of :func:`calibration_test`.
+    combines, by Simes's rule, likelihood-ratio tests of the class's overall frequency, of over- or
+    underconfidence, and of its frequency in six ranges of probability that single out the extremes.
+    Of more than 21 classes, the 20 likeliest are listed. The arguments are those of
+    :func:`calibration_test`.
 
     Returns:
         A row per class and one for the ``"top label"``, with the mean ``stated`` probability, the
@@ -161,17 +167,17 @@ def class_calibration(
         >>> class_calibration(["wet"] * 4, f)["error"].to_dict()
         {'dry': 0.5, 'wet': 0.5, 'top label': 0.25}
     """
-    labels, _ = gather(
+    outcomes, _ = reduce_to_outcomes(
         y, check_classes(forecast), None, random_state, time, clusters, n_calibration
     )
-    table = cast(Labels, labels).table(random_state, n_calibration)
-    labels.dependence.warn_if_unknown(table.p_value.to_numpy().min())
+    table = cast(ClassOutcomes, outcomes).table(random_state, n_calibration)
+    outcomes.dependence.warn_if_unknown(table.p_value.to_numpy().min())
     return table
 
 
 def reliability(
     y: ArrayLike,
-    forecast: Judged,
+    forecast: SupportedForecast,
     *,
     levels: ArrayLike | None = None,
     confidence: float = 0.95,
@@ -188,8 +194,8 @@ def reliability(
     stays between ``lower`` and ``upper`` with probability ``confidence``.
 
     For classes, ``level`` is the stated probability of the class named by ``of``: by default the
-    second of two, or else the ``"top label"``. ``observed`` is the best rising fit to the outcomes,
-    at up to 100 points, so there are no bins to choose. The other arguments are those of
+    second of two, or else the ``"top label"``. ``observed`` is the isotonic regression of the
+    outcomes, at up to 100 points, so there are no bins to choose. The other arguments are those of
     :func:`calibration_test`.
 
     Example:
@@ -198,13 +204,17 @@ def reliability(
            level  observed  lower  upper
         0    0.5       0.5    0.0    1.0
     """
-    evidence, _ = gather(y, forecast, levels, random_state, time, clusters, n_calibration)
-    settings = as_probability(confidence, "confidence"), random_state, n_calibration
-    check_choice(of, "of", [None, *getattr(evidence, "names", [])])
-    table = (
-        evidence.curve(*settings, of) if isinstance(evidence, Labels) else evidence.curve(*settings)
+    outcomes, _ = reduce_to_outcomes(
+        y, forecast, levels, random_state, time, clusters, n_calibration
     )
-    evidence.dependence.warn_if_unknown(table.lower[0])
+    settings = as_probability(confidence, "confidence"), random_state, n_calibration
+    check_choice(of, "of", [None, *getattr(outcomes, "names", [])])
+    table = (
+        outcomes.curve(*settings, of)
+        if isinstance(outcomes, ClassOutcomes)
+        else outcomes.curve(*settings)
+    )
+    outcomes.dependence.warn_if_unknown(table.lower[0])
     return table
 
 

@@ -1,4 +1,4 @@
-"""Blends the maps of class probabilities by cross-validation, or leaves a forecast alone."""
+"""Stacking of the class recalibration maps, with weights chosen by cross-validation."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
@@ -20,10 +20,12 @@ MAPS: dict[str, Callable[[Array, ClassForecast], ClassMap]] = {
 }
 _FOLDS = 5
 _MANY_CLASSES = 100
-_LEAST_SAMPLE = 5000
-_RIDGE = 3.0  # in summed Brier score; it evens the weights of maps that few rows cannot tell apart
-_HELD_OUT_EVIDENCE = np.log(5)  # the log likelihood to gain; chance does so 1 time in 8 or so
-_FITTED_EVIDENCE = 2.0  # the same for one parameter in sample, which chance gives 5% of the time
+_MIN_SAMPLE = 5000
+_RIDGE = 3.0  # on the summed Brier score; evens out maps that few rows cannot tell apart
+# The log-likelihood ratios that a map must reach. A calibrated forecast reaches the first about one
+# time in eight. The second is the 5% likelihood-ratio test of one parameter.
+_MIN_HELD_OUT_GAIN = np.log(5)
+_MIN_IN_SAMPLE_GAIN = 2.0
 
 
 def unchanged(forecast: ClassForecast) -> ClassForecast:
@@ -31,29 +33,29 @@ def unchanged(forecast: ClassForecast) -> ClassForecast:
 
 
 def folds(order: Array, count: int) -> Iterator[tuple[Array, Array]]:
-    """Deals the rows out in this order, and yields those outside and inside each fold."""
+    """Yields the training and test rows of each fold, assigned round-robin in this order."""
     fold = np.arange(len(order)) % count
     return ((order[fold != k], order[fold == k]) for k in range(count))
 
 
 class Blend:
-    """A weighted mean of maps. It learns from a sample of about ``most`` probabilities at most."""
+    """A convex combination of maps, fitted on a sample of about ``max_values`` probabilities."""
 
     def __init__(
-        self, codes: Array, forecast: ClassForecast, rng: np.random.Generator, most: int
+        self, codes: Array, forecast: ClassForecast, rng: np.random.Generator, max_values: int
     ) -> None:
         m = len(forecast.classes)
-        sample = rng.permutation(len(codes))[: max(most // m, _LEAST_SAMPLE)]
+        sample = rng.permutation(len(codes))[: max(max_values // m, _MIN_SAMPLE)]
         codes, forecast, self.rows = codes[sample], forecast[sample], len(sample)
         self.weights = {"unchanged": 1.0}
         self.maps: dict[str, ClassMap] = {"unchanged": unchanged}
         if m > _MANY_CLASSES:
             scale = Temperature(codes, forecast)
             before, after = (f._log_likelihoods(codes) for f in (forecast, scale(forecast)))
-            if (after[before > -np.inf] - before[before > -np.inf]).sum() > _FITTED_EVIDENCE:
+            if (after[before > -np.inf] - before[before > -np.inf]).sum() > _MIN_IN_SAMPLE_GAIN:
                 self.weights, self.maps = {"temperature": 1.0}, {"temperature": scale}
         elif self.rows >= _FOLDS:
-            self.weights = _weights(codes, forecast)
+            self.weights = _stacking_weights(codes, forecast)
             self.maps |= {
                 name: MAPS[name](codes, forecast) for name in MAPS if name in self.weights
             }
@@ -70,8 +72,11 @@ class Blend:
         return smoothed(np.average(parts, axis=0, weights=[*self.weights.values()]), self.rows)
 
 
-def _weights(codes: Array, forecast: ClassForecast) -> dict[str, float]:
-    """The weights of least held-out Brier score, if they clearly beat making no change."""
+def _stacking_weights(codes: Array, forecast: ClassForecast) -> dict[str, float]:
+    """Returns the weights of least held-out Brier score, by non-negative least squares.
+
+    The forecast is left unchanged unless they clearly raise the held-out likelihood.
+    """
     n, names = len(codes), ["unchanged", *MAPS]
     errors = np.stack([forecast.probabilities] * len(names))
     # The rows come shuffled. Folds stratified by class would leak the held-out classes' shares.
@@ -85,6 +90,6 @@ def _weights(codes: Array, forecast: ClassForecast) -> dict[str, float]:
     # The w ≥ 0 of least |root w|² + (Σw − 1)² is a multiple of the best w that sums to 1.
     w = nnls(np.vstack([root, np.ones(len(names))]), np.r_[np.zeros(len(names)), 1])[0]
     w /= w.sum()
-    if (np.log(w @ likelihoods) - np.log(likelihoods[0])).sum() <= _HELD_OUT_EVIDENCE:
+    if (np.log(w @ likelihoods) - np.log(likelihoods[0])).sum() <= _MIN_HELD_OUT_GAIN:
         return {"unchanged": 1.0}
     return {name: float(weight) for name, weight in zip(names, w, strict=True) if weight > 0}

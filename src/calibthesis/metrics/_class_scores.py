@@ -13,8 +13,10 @@ from calibthesis._random import Seed, generator
 from calibthesis.forecasts._class import ClassForecast, class_codes, class_observations
 from calibthesis.metrics._class_blend import Blend, folds
 
-_FEW_VALUES = 2**13  # up to here five folds are cheap; beyond, half of the rows are enough
-_MOST_VALUES = 2**16
+_MAX_FIVE_FOLD_VALUES = (
+    2**13
+)  # up to here five folds are cheap; beyond, half of the rows are enough
+_MAX_VALUES = 2**16
 
 
 def brier_score(y: ArrayLike, forecast: ClassForecast, *, average: bool = True) -> Any:
@@ -40,11 +42,11 @@ def brier_score(y: ArrayLike, forecast: ClassForecast, *, average: bool = True) 
 def score_decomposition(
     y: ArrayLike, forecast: ClassForecast, *, random_state: Seed = 0
 ) -> pd.DataFrame:
-    """Splits the log and Brier scores into what recalibration could remove, and the rest.
+    """Returns the log and Brier scores, split into calibration loss and refinement loss.
 
     Each row is scored again after a :class:`~calibthesis.recalibrate.ClassRecalibrator` that was
     fitted on other rows. So a calibrated forecast has about nothing to remove, and the estimate
-    errs low when rows are few. With over 100 classes the only repair tried is a temperature.
+    errs low when rows are few. With over 100 classes only temperature scaling is tried.
 
     Arguments:
         y: Labels, shape :math:`(n,)`. Rows labelled −100 are left out.
@@ -52,10 +54,10 @@ def score_decomposition(
         random_state: Seeds the split of the rows.
 
     Returns:
-        The rows ``log_score`` and ``brier_score``. The ``score`` is the sum of ``removable``, which
-        is never negative, and ``remaining``. ``uncertainty`` is the score of always stating the
-        classes' overall shares. A label of probability 0 makes the log score infinite, and its
-        removable part too.
+        The rows ``log_score`` and ``brier_score``. The ``score`` is the sum of ``removable`` (the
+        calibration loss, never negative) and ``remaining`` (the refinement loss). ``uncertainty``
+        is the score of always stating the classes' overall shares. A label of probability 0 makes
+        the log score infinite, and its removable part too.
 
     Example:
         >>> score_decomposition([0, 1] * 500, ClassForecast([0.9] * 1000)).round(2)
@@ -68,13 +70,13 @@ def score_decomposition(
     rng = generator(random_state, "decomposition")
     before = _both_losses(codes, forecast)
     after = before.copy()
-    count = 5 if n * m <= _FEW_VALUES else 2
+    count = 5 if n * m <= _MAX_FIVE_FOLD_VALUES else 2
     for train, test in folds(rng.permutation(n), count) if n >= count else ():
         test.sort()  # memory is read faster in order
-        held = forecast[test]
-        repaired = Blend(codes[train], forecast[train], rng, _MOST_VALUES)(held)
-        if repaired is not held:
-            after[:, test] = _both_losses(codes[test], repaired)
+        held_out = forecast[test]
+        recalibrated = Blend(codes[train], forecast[train], rng, _MAX_VALUES)(held_out)
+        if recalibrated is not held_out:
+            after[:, test] = _both_losses(codes[test], recalibrated)
     after[np.isinf(after)] = np.log((n + 1) * m)  # what smoothing alone would leave of a zero
     score, shares = before.mean(axis=1), np.bincount(codes) / n
     remaining = np.minimum(score, after.mean(axis=1))
@@ -102,7 +104,7 @@ def log_losses(codes: Array, forecast: ClassForecast) -> Array:
 
 def _brier_losses(codes: Array, forecast: ClassForecast) -> Array:
     losses = np.empty(len(codes))
-    for rows, piece in forecast._pieces():
+    for rows, piece in forecast._chunks():
         errors = piece.probabilities
         errors[np.arange(len(piece)), codes[rows]] -= 1
         losses[rows] = np.vecdot(errors, errors)

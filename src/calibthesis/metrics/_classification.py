@@ -1,4 +1,4 @@
-"""Calibration of class probabilities."""
+"""The binned reliability table and expected calibration error (ECE) of a classifier."""
 
 from typing import Any
 
@@ -12,23 +12,33 @@ from calibthesis.forecasts._class import ClassForecast, class_observations
 
 
 def as_labels(y: Any) -> Any:
-    """Beside a bare array, the label ``"10"`` means column 10, and is not a word to be sorted."""
+    """Returns labels as numbers where possible, so that ``"10"`` means column 10 of an array."""
     try:
         return as_floats(y, "y")
     except ValueError:
         return y
 
 
+def equal_width_bins(probabilities: Array, bins: int) -> Array:
+    """Returns each probability's bin b from 1 to B, which spans ((b − 1) / B, b / B]."""
+    return np.ceil(probabilities * bins).clip(1).astype(int)
+
+
+def top_label(probabilities: Array, codes: Array) -> tuple[Array, Array]:
+    """Returns each row's largest probability, and whether that class is its label."""
+    return probabilities.max(axis=1), probabilities.argmax(axis=1) == codes
+
+
 def classification_reliability(
     y: ArrayLike, probabilities: ArrayLike | ClassForecast, *, bins: int = 15
 ) -> pd.DataFrame:
-    """Compares stated probabilities with observed frequencies, in bins of equal width.
+    """Returns stated probabilities beside observed frequencies, in bins of equal width.
 
     Arguments:
         y: Labels, shape :math:`(n,)`, as a :class:`~calibthesis.ClassForecast` takes them.
-        probabilities: Shape :math:`(n, m)`, to judge the confidence in the likeliest class; or
-            shape :math:`(n,)`, to judge the probability of the second of two classes. A
-            :class:`~calibthesis.ClassForecast` is judged the second way if it has two classes.
+        probabilities: Shape :math:`(n, m)`, to assess the confidence in the likeliest class; or
+            shape :math:`(n,)`, to assess the probability of the second of two classes. A
+            :class:`~calibthesis.ClassForecast` is assessed the second way if it has two classes.
         bins: The number of bins.
 
     Returns:
@@ -40,8 +50,8 @@ def classification_reliability(
            count  confidence  frequency  lower  upper
         0      4        0.75       0.75   0.25    1.0
     """
-    confidence, happened = _events(y, probabilities)
-    index = np.ceil(confidence * as_count(bins, "bins")).clip(1)
+    confidence, happened = _confidence_and_outcome(y, probabilities)
+    index = equal_width_bins(confidence, as_count(bins, "bins"))
     grouped = pd.DataFrame({"confidence": confidence, "frequency": happened}).groupby(index)
     table = grouped.mean()
     table.insert(0, "count", grouped.size())
@@ -68,8 +78,8 @@ def classification_calibration_error(
     return float(np.average((table.frequency - table.confidence).abs(), weights=table["count"]))
 
 
-def _events(y: ArrayLike, given: ArrayLike | ClassForecast) -> tuple[Array, Array]:
-    """The probability stated for each row's event, and whether the event happened."""
+def _confidence_and_outcome(y: ArrayLike, given: ArrayLike | ClassForecast) -> tuple[Array, Array]:
+    """Returns each row's confidence and binary outcome: the top label's, or the second class's."""
     if isinstance(given, ClassForecast):
         codes, forecast = class_observations(y, given)
         second = len(forecast.classes) == 2
@@ -78,8 +88,10 @@ def _events(y: ArrayLike, given: ArrayLike | ClassForecast) -> tuple[Array, Arra
         codes, forecast = class_observations(as_labels(y), ClassForecast(p))
         second = p.shape[1:] in ((), (1,))
     confidence, happened = np.empty((2, len(codes)))
-    for rows, piece in forecast._pieces():
+    for rows, piece in forecast._chunks():
         p = piece.probabilities
-        event = 1 if second else p.argmax(axis=1)
-        confidence[rows], happened[rows] = p[np.arange(len(p)), event], codes[rows] == event
+        if second:
+            confidence[rows], happened[rows] = p[:, 1], codes[rows] == 1
+        else:
+            confidence[rows], happened[rows] = top_label(p, codes[rows])
     return confidence, happened

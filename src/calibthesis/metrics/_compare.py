@@ -14,14 +14,14 @@ from calibthesis._random import Seed
 from calibthesis.forecasts import ClassForecast, JointForecast, QuantileForecast
 from calibthesis.metrics._class_scores import brier_score
 from calibthesis.metrics._dependence import Dependence
-from calibthesis.metrics._evidence import Judged
 from calibthesis.metrics._joint_scores import energy_score
+from calibthesis.metrics._outcomes import SupportedForecast
 from calibthesis.metrics._scores import check_score
 
 
 def compare(
     y: ArrayLike,
-    forecasts: Mapping[Any, Judged],
+    forecasts: Mapping[Any, SupportedForecast],
     *,
     score: Callable[..., Array] | None = None,
     confidence: float = 0.95,
@@ -29,20 +29,20 @@ def compare(
     clusters: Any = None,
     random_state: Seed = 0,
 ) -> pd.DataFrame:
-    r"""Scores each forecast, and compares it with the first, row by row.
+    r"""Returns each forecast's mean score, and its paired difference from the first.
 
     .. math:: \bar d \pm t \, \operatorname{se}(\bar d),
         \qquad d_i = S(f_i, y_i) - S(f^{(1)}_i, y_i)
 
-    This is Student's paired test. Intervals and p-values
-    are adjusted for the number of comparisons, by Bonferroni's rule.
+    This is the paired t test, or with ``time`` a Diebold–Mariano test. Intervals and p-values have
+    Bonferroni's correction for the number of comparisons.
 
     Arguments:
         y: Observations, shape :math:`(n,)`, or :math:`(n, D)` for joint forecasts.
         forecasts: Two or more, by name, each of :math:`n` rows.
         score: A metric that takes ``average=False``, such as :func:`crps`. By default it is the
             check score, on the levels that all share; the Brier score; or the energy score.
-        confidence: The chance that all the intervals hold at once.
+        confidence: The simultaneous confidence level of the intervals.
         time: As in :func:`calibration_test`.
         clusters: As there.
         random_state: Seeds the energy score.
@@ -62,7 +62,7 @@ def compare(
     """
     if not isinstance(forecasts, Mapping) or len(forecasts) < 2:
         raise ValueError("forecasts must hold two or more by name, as in {'old': f, 'new': g}")
-    score = score or _usual_score([*forecasts.values()], random_state)
+    score = score or _default_score([*forecasts.values()], random_state)
     scores = np.column_stack([score(y, f, average=False) for f in forecasts.values()])
     if (infinite := np.isinf(scores).any(axis=0)).any():
         raise ValueError(f"the score of {[*forecasts][infinite.argmax()]!r} is infinite")
@@ -71,31 +71,36 @@ def compare(
     if (rows := len(scores)) < 2:
         raise ValueError("y has one row, but a comparison needs two or more")
     differences, count = scores[:, 1:] - scores[:, :1], len(forecasts) - 1
-    mean, spread = differences.mean(axis=0), differences.std(axis=0, ddof=1)
-    design = dependence.design(differences / np.where(spread > 0, spread, 1), np.arange(count))
-    freedom = min(design.freedom, rows - 1) if design.known else np.nan
-    dependence.warn_if_unknown(freedom)
-    error = spread * np.sqrt(design.effect / rows)
-    reach = error * stdtrit(freedom, 1 - (1 - as_probability(confidence, "confidence")) / 2 / count)
-    t = np.divide(np.abs(mean), error, out=np.where(mean == 0, 0, np.inf), where=error > 0)
+    mean, std = differences.mean(axis=0), differences.std(axis=0, ddof=1)
+    design_effect = dependence.design_effect(
+        differences / np.where(std > 0, std, 1), np.arange(count)
+    )
+    dof = min(design_effect.dof, rows - 1) if design_effect.known else np.nan
+    dependence.warn_if_unknown(dof)
+    standard_error = std * np.sqrt(design_effect.effect / rows)
+    half_width = standard_error * stdtrit(
+        dof, 1 - (1 - as_probability(confidence, "confidence")) / 2 / count
+    )
+    t = np.divide(
+        np.abs(mean), standard_error, out=np.where(mean == 0, 0, np.inf), where=standard_error > 0
+    )
     columns = {
         "score": scores.mean(axis=0),
         "difference": [0, *mean],
-        "low": [0, *(mean - reach)],
-        "high": [0, *(mean + reach)],
-        "p_value": [1, *np.minimum(2 * count * stdtr(freedom, -t), 1)],
+        "low": [0, *(mean - half_width)],
+        "high": [0, *(mean + half_width)],
+        "p_value": [1, *np.minimum(2 * count * stdtr(dof, -t), 1)],
     }
     return pd.DataFrame(columns, pd.Index([*forecasts], name="name", tupleize_cols=False))
 
 
-def _usual_score(forecasts: list[Judged], random_state: Seed) -> Callable[..., Array]:
+def _default_score(forecasts: list[SupportedForecast], random_state: Seed) -> Callable[..., Array]:
     if isinstance(forecasts[0], ClassForecast):
         return brier_score
     if isinstance(forecasts[0], JointForecast):
         return partial(energy_score, random_state=random_state)
-    shared, *others = [f.levels for f in forecasts if isinstance(f, QuantileForecast)] or [
-        PERCENTILES
-    ]
+    grids = [f.levels for f in forecasts if isinstance(f, QuantileForecast)]
+    shared, *others = grids or [PERCENTILES]
     for levels in others:
         shared = shared[np.abs(shared[:, None] - levels).min(axis=1) <= LEVEL_TOLERANCE]
     if not len(shared):

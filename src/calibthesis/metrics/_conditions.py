@@ -1,4 +1,4 @@
-"""The conditions on one feature that can bound a region, and their wording."""
+"""Candidate conditions on one feature, such as "age > 52", for the worst-group search."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -14,51 +14,51 @@ _BINS = 20
 
 @dataclass(frozen=True)
 class Conditions:
-    """A feature cut into B bins, and C conditions that each admit some of the bins."""
+    """A feature cut into B bins, and C conditions that each select some of the bins."""
 
     bins: Array  # (n,), each row's bin
-    admits: Array  # (C, B)
-    words: list[str]
+    membership: Array  # (C, B)
+    descriptions: list[str]
 
     def mask(self, condition: int) -> Array:
-        return self.admits[condition][self.bins]
+        return self.membership[condition][self.bins]
 
 
 def conditions_on(name: str, column: pd.Series) -> Conditions:
-    """Lists ranges of a number or a date, or the commonest labels of anything else."""
+    """Returns conditions on ranges of a number or date, or else on the commonest labels."""
     missing = column.isna().to_numpy()
     present = column[~missing]
     if column.dtype.kind in "iufmM" and present.nunique() > 2:
-        found, admits, words = _ranges(name, present)
+        present_bins, membership, descriptions = _range_conditions(name, present)
     else:
-        found, admits, words = _labels(name, present)
-    bins = np.full(len(column), admits.shape[1], dtype=np.int8)
-    bins[~missing] = found
-    admits = np.pad(admits, ((0, 1), (0, 1)))
-    admits[-1, -1] = True
-    return Conditions(bins, admits, [*words, f"{name} is missing"])
+        present_bins, membership, descriptions = _category_conditions(name, present)
+    bins = np.full(len(column), membership.shape[1], dtype=np.int8)
+    bins[~missing] = present_bins
+    membership = np.pad(membership, ((0, 1), (0, 1)))
+    membership[-1, -1] = True
+    return Conditions(bins, membership, [*descriptions, f"{name} is missing"])
 
 
-def _ranges(name: str, present: pd.Series) -> tuple[Array, Array, list[str]]:
-    cuts = sorted(set(_cuts(present)))
+def _range_conditions(name: str, present: pd.Series) -> tuple[Array, Array, list[str]]:
+    cuts = sorted(set(_cut_points(present)))
     shown = [str(cut).removesuffix(".0").removesuffix(" 00:00:00") for cut in cuts]
     spans = list(combinations(range(len(cuts) + 2), 2))
     spans.remove((0, len(cuts) + 1))
-    words = []
+    descriptions = []
     for start, stop in spans:
         if start == 0:
-            words.append(f"{name} ≤ {shown[stop - 1]}")
+            descriptions.append(f"{name} ≤ {shown[stop - 1]}")
         elif stop > len(cuts):
-            words.append(f"{name} > {shown[start - 1]}")
+            descriptions.append(f"{name} > {shown[start - 1]}")
         else:
-            words.append(f"{shown[start - 1]} < {name} ≤ {shown[stop - 1]}")
+            descriptions.append(f"{shown[start - 1]} < {name} ≤ {shown[stop - 1]}")
     index, ends = np.arange(len(cuts) + 1), np.array(spans)
-    admits = (ends[:, :1] <= index) & (index < ends[:, 1:])
-    return pd.Index(cuts).searchsorted(present), admits, words
+    membership = (ends[:, :1] <= index) & (index < ends[:, 1:])
+    return pd.Index(cuts).searchsorted(present), membership, descriptions
 
 
-def _cuts(present: pd.Series) -> list[Any]:
-    """Cuts near equally spaced quantiles, each as short a decimal as its neighbourhood allows."""
+def _cut_points(present: pd.Series) -> list[Any]:
+    """Returns cut points near equally spaced quantiles, each rounded to few digits."""
     shares = np.arange(1, _BINS) / _BINS
     low, middle, high = (
         present.quantile(shares + shift, interpolation="lower").tolist()
@@ -73,16 +73,16 @@ def _cuts(present: pd.Series) -> list[Any]:
     ]
 
 
-def _labels(name: str, present: pd.Series) -> tuple[Array, Array, list[str]]:
+def _category_conditions(name: str, present: pd.Series) -> tuple[Array, Array, list[str]]:
     codes, labels = pd.factorize(present)
     common = np.argsort(-np.bincount(codes), kind="stable")[:_BINS]
     bin_of = np.full(len(labels), len(common))
     bin_of[common] = np.arange(len(common))
-    admits = np.eye(len(common), len(common) + 1, dtype=bool)
+    membership = np.eye(len(common), len(common) + 1, dtype=bool)
     if pd.api.types.infer_dtype(present) == "boolean":
-        return bin_of[codes], admits, [name if labels[i] else f"not {name}" for i in common]
-    words = [f"{name} = {labels[i]}" for i in common]
+        return bin_of[codes], membership, [name if labels[i] else f"not {name}" for i in common]
+    descriptions = [f"{name} = {labels[i]}" for i in common]
     if len(labels) > 2:
-        admits = np.vstack([admits, ~admits])
-        words += [f"{name} ≠ {labels[i]}" for i in common]
-    return bin_of[codes], admits, words
+        membership = np.vstack([membership, ~membership])
+        descriptions += [f"{name} ≠ {labels[i]}" for i in common]
+    return bin_of[codes], membership, descriptions

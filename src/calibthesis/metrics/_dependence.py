@@ -1,7 +1,8 @@
-"""How much less dependent rows tell than independent ones.
+"""Design effects of serially correlated or clustered rows.
 
-A mean of n dependent rows varies like a mean of n / d independent ones, where d is the design
-effect. Every test estimates d, allows for the doubt in that estimate, and is otherwise unchanged.
+The mean of n dependent rows has the variance of the mean of n / d independent ones, where d is the
+design effect. Every test divides its sample size by an estimate of d, and uses Student's t with
+that estimate's degrees of freedom.
 """
 
 import math
@@ -13,39 +14,39 @@ import numpy as np
 
 from calibthesis._checks import Array, as_groups
 
-_LEAST_FREEDOM = 5  # six clusters, or as many stretches of time
-_FEW_COSINES, _MOST_COSINES, _STEPS_IN_A_COSINE = 10, 30, 150
-_STRETCH = 5  # how many times longer than the memory half a wave of the fastest cosine must be
+_MIN_DOF = 5  # degrees of freedom: six clusters, or five cosines
+_MIN_COSINES, _MAX_COSINES, _STEPS_PER_COSINE = 10, 30, 150
+_MIN_HALF_PERIOD = 5  # the least half-period of a cosine, in autocorrelation times
 _BLOCKS = 6
-_OVERWHELMING = 7  # standard errors
+_BREAK_THRESHOLD = 7  # standard errors
 
 
-class Design(NamedTuple):
+class DesignEffect(NamedTuple):
     effect: Array  # for each series of residuals
-    freedom: float  # the degrees of freedom of that estimate
+    dof: float  # the degrees of freedom of that estimate
 
     @property
     def known(self) -> bool:
-        return self.freedom >= _LEAST_FREEDOM
+        return self.dof >= _MIN_DOF
 
 
 @dataclass(frozen=True)
 class Dependence:
     """Each row's rank in time and its cluster, where given.
 
-    A part of the rows that is too small to show its own design may borrow that of the whole.
+    A subset of rows with too few degrees of freedom of its own uses the ``fallback`` estimate.
     """
 
     time: Array | None = None
     clusters: Array | None = None
-    borrowed: Design | None = None
+    fallback: DesignEffect | None = None
 
     @classmethod
     def of(cls, rows: int, time: Any, clusters: Any) -> Self:
-        """A few long series say nothing of series in general, so time alone then counts."""
+        """Returns the dependence. Given a time, fewer than six clusters are taken as fixed."""
         ranks = None if time is None else as_groups(time, rows, "time")[0]
         codes = None if clusters is None else as_groups(clusters, rows, "clusters")[0]
-        if ranks is not None and codes is not None and _count(codes) < _LEAST_FREEDOM + 1:
+        if ranks is not None and codes is not None and _effective_count(codes) < _MIN_DOF + 1:
             codes = None
         return cls(ranks, codes)
 
@@ -55,31 +56,44 @@ class Dependence:
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(*(None if v is None else v[rows] for v in (self.time, self.clusters)))
 
-    def design(self, residuals: Array, kinds: Array | int = 0, trends: int = 0) -> Design:
-        """Estimates the design effect of each column of ``residuals``, shape (n, E).
+    def design_effect(
+        self, residuals: Array, kinds: Array | int = 0, trends: int = 0
+    ) -> DesignEffect:
+        """Returns the design effect of each column of ``residuals``, shape (n, E).
 
-        A rare event says little about its own dependence, so no column gets less than the pooled
-        effect of its kind, nor less than 1. The slowest ``trends`` waves in time are left out, for
-        a test of drift.
+        It is the long-run or cluster-robust variance over the ordinary variance; with both time and
+        clusters, their excesses over 1 add. A rare event says little about its own dependence, so
+        no column gets less than the pooled effect of its kind, nor less than 1. A test of drift
+        leaves out the ``trends`` lowest frequencies.
         """
         if not self:
-            return Design(np.ones(residuals.shape[1]), math.inf)
+            return DesignEffect(np.ones(residuals.shape[1]), math.inf)
         centred = residuals - residuals.mean(axis=0)
-        alike = np.equal.outer(*2 * [np.broadcast_to(kinds, centred.shape[1])]).astype(float)
-        estimates = [] if self.time is None else [_over_time(centred, self.time, alike, trends)]
-        estimates += [] if self.clusters is None else [_over_clusters(centred, self.clusters)]
-        freedom, own = min(f for _, f in estimates), np.square(centred).mean(axis=0)
-        effect = np.ones(len(own))
-        for joint, _ in estimates:
-            pooled = joint.sum() / own.sum() if own.sum() > 1e-12 else len(centred) / (freedom + 1)
-            by_kind = _ratio(alike @ joint, alike @ own, pooled)
-            effect += np.maximum(_ratio(joint, own, 1), by_kind).clip(1) - 1
-        if freedom < _LEAST_FREEDOM and self.borrowed:
-            return Design(np.full(len(own), self.borrowed.effect.max()), self.borrowed.freedom)
-        return Design(effect, freedom)
+        kinds = np.broadcast_to(kinds, centred.shape[1])
+        same_kind = np.equal.outer(kinds, kinds).astype(float)
+        estimates = []
+        if self.time is not None:
+            estimates.append(_long_run_variance(centred, self.time, same_kind, trends))
+        if self.clusters is not None:
+            estimates.append(_cluster_robust_variance(centred, self.clusters))
+        dof, iid_variance = min(f for _, f in estimates), np.square(centred).mean(axis=0)
+        effect = np.ones(len(iid_variance))
+        for robust_variance, _ in estimates:
+            pooled = (
+                robust_variance.sum() / iid_variance.sum()
+                if iid_variance.sum() > 1e-12
+                else len(centred) / (dof + 1)
+            )
+            by_kind = _ratio(same_kind @ robust_variance, same_kind @ iid_variance, pooled)
+            effect += np.maximum(_ratio(robust_variance, iid_variance, 1), by_kind).clip(1) - 1
+        if dof < _MIN_DOF and self.fallback:
+            return DesignEffect(
+                np.full(len(iid_variance), self.fallback.effect.max()), self.fallback.dof
+            )
+        return DesignEffect(effect, dof)
 
     def halves(self, rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Two sets of rows that share no cluster and no block of time."""
+        """Returns two sets of rows that share no cluster and no block of time."""
         order = rng.permutation(rows)
         sides = []
         if self.time is not None:
@@ -99,82 +113,108 @@ class Dependence:
     def shortage(self) -> str:
         units = "clusters of comparable size"
         if self.time is not None:
-            units = "stretches of time that are long beside the errors' memory"
-        return f"there are too few {units}; {_LEAST_FREEDOM + 1} are needed"
+            units = "periods longer than the errors' autocorrelation time"
+        return f"there are too few {units}; {_MIN_DOF + 1} are needed"
 
 
 def periods(time: Array, count: int) -> Array:
-    """Numbers successive periods of about equally many rows. Equal times share one."""
+    """Returns each row's period, of ``count`` about equally full ones. Equal times share one."""
     return np.searchsorted(np.sort(time), time) * count // len(time)
 
 
-def _over_clusters(centred: Array, clusters: Array) -> tuple[Array, float]:
-    """n times the variance of the mean, from the clusters' sums, and its degrees of freedom."""
-    count, squares = _count(clusters), np.square(_sums(centred, clusters))
-    # A rare event shows in few clusters. Only those that tell count towards the freedom.
+def _cluster_robust_variance(centred: Array, clusters: Array) -> tuple[Array, float]:
+    """Returns the cluster-robust estimate of n Var(mean), and its degrees of freedom.
+
+    G / (G − 1) · Σ_g (Σ_{i ∈ g} e_i)² / n, for an effective number G of clusters
+    """
+    count, squares = _effective_count(clusters), np.square(_group_sums(centred, clusters))
+    # A rare event shows in few clusters. Satterthwaite's approximation allows for that.
     parts = squares.sum(axis=1)
-    telling = 2 * parts.sum() ** 2 / max(parts @ parts, 1e-300)
-    freedom = min(count - 1, max(telling, _LEAST_FREEDOM)) if parts.any() else count - 1
-    return squares.sum(axis=0) / len(centred) * count / max(count - 1, 1), freedom
+    satterthwaite = 2 * parts.sum() ** 2 / max(parts @ parts, 1e-300)
+    dof = min(count - 1, max(satterthwaite, _MIN_DOF)) if parts.any() else count - 1
+    return squares.sum(axis=0) / len(centred) * count / max(count - 1, 1), dof
 
 
-def _over_time(centred: Array, time: Array, alike: Array, trends: int) -> tuple[Array, float]:
-    """The same from the slowest cosines, along each of which a series varies as its mean does.
+def _long_run_variance(
+    centred: Array, time: Array, same_kind: Array, trends: int
+) -> tuple[Array, float]:
+    """Returns the equal-weighted cosine estimate of the long-run variance, and its dof, ν.
 
-    That is less biased than the sums of blocks, for as many degrees of freedom.
+        Ω = (1 / ν) Σ_j Λ_j², where Λ_j = √(2 / T) Σ_t e_t cos(π j (t − ½) / T)
+
+    See Lazarus, Lewis, Stock and Watson (2018), second-hand. Here rows at one time are summed, and
+    ν is smaller for a longer autocorrelation time. For equal ν it is less biased than batch means.
     """
     steps = np.unique(time, return_inverse=True)[1]
-    sums, sizes = _sums(centred, steps), np.bincount(steps)
-    steady = _without_jumps(sums, sizes, alike) if len(sums) > _MOST_COSINES else sums
-    room = len(sums) / (1 + _STRETCH * math.sqrt(_memory(steady, alike) ** 2 - 1))
-    # A slow swell under much noise hardly shows in the memory, so short series get few cosines.
-    most = trends + np.clip(len(sums) / _STEPS_IN_A_COSINE, _FEW_COSINES, _MOST_COSINES)
-    waves = np.arange(trends, int(min(most, room, _count(steps) - 1))) + 1
-    sums = steady if trends else sums
-    if not len(waves):
+    sums, sizes = _group_sums(centred, steps), np.bincount(steps)
+    detrended = _remove_breaks(sums, sizes, same_kind) if len(sums) > _MAX_COSINES else sums
+    resolvable = len(sums) / (
+        1 + _MIN_HALF_PERIOD * math.sqrt(_autocorrelation_time(detrended, same_kind) ** 2 - 1)
+    )
+    # Noise can hide a slow component from the autocorrelations, so short series get few cosines.
+    max_cosines = trends + np.clip(len(sums) / _STEPS_PER_COSINE, _MIN_COSINES, _MAX_COSINES)
+    frequencies = (
+        np.arange(trends, int(min(max_cosines, resolvable, _effective_count(steps) - 1))) + 1
+    )
+    sums = detrended if trends else sums
+    if not len(frequencies):
         return np.zeros(centred.shape[1]), 0
-    cosines = np.cos(np.pi * np.outer(waves, (sizes.cumsum() - sizes / 2) / len(centred)))
-    return (np.square(cosines @ sums) / (cosines**2 @ sizes)[:, None]).mean(axis=0), len(waves)
+    cosines = np.cos(np.pi * np.outer(frequencies, (sizes.cumsum() - sizes / 2) / len(centred)))
+    return (np.square(cosines @ sums) / (cosines**2 @ sizes)[:, None]).mean(axis=0), len(
+        frequencies
+    )
 
 
-def _without_jumps(sums: Array, sizes: Array, alike: Array) -> Array:
-    """Removes a slope and two jumps, if they dwarf all else. They would pass for a long memory."""
+def _remove_breaks(sums: Array, sizes: Array, same_kind: Array) -> Array:
+    """Returns the series less a linear trend and two level shifts, if they dwarf the noise.
+
+    Left in, they would pass for long autocorrelation. The change points are found by binary
+    segmentation with the CUSUM statistic.
+    """
     steps, before = np.arange(len(sums)), sizes.cumsum()[:-1]
-    terms, rest = [np.ones(len(sums)), steps], sums
+    terms, remainder = [np.ones(len(sums)), steps], sums
     for _ in range(2):
-        evidence = np.square(rest.cumsum(axis=0)[:-1]).sum(axis=1) / (
+        cusum = np.square(remainder.cumsum(axis=0)[:-1]).sum(axis=1) / (
             before * (sizes.sum() - before)
         )
-        terms.append(steps > evidence.argmax())
-        shapes = np.column_stack(terms) * sizes[:, None]
-        rest = sums - shapes @ np.linalg.lstsq(shapes, sums)[0]
-    noise = np.square(rest).mean(axis=0).sum() * _memory(rest, alike)
-    return rest if np.square(sums - rest).sum() > _OVERWHELMING**2 * noise else sums
+        terms.append(steps > cusum.argmax())
+        regressors = np.column_stack(terms) * sizes[:, None]
+        remainder = sums - regressors @ np.linalg.lstsq(regressors, sums)[0]
+    noise = np.square(remainder).mean(axis=0).sum() * _autocorrelation_time(remainder, same_kind)
+    return remainder if np.square(sums - remainder).sum() > _BREAK_THRESHOLD**2 * noise else sums
 
 
-def _memory(series: Array, alike: Array) -> float:
-    """The longest of the kinds' integrated autocorrelation times, in steps."""
-    variance = alike @ np.square(series).sum(axis=0)
-    memory, going = np.ones(len(variance)), variance > 1e-12
+def _autocorrelation_time(series: Array, same_kind: Array) -> float:
+    """Returns the largest integrated autocorrelation time of any kind, 1 + 2 Σ_k ρ_k.
+
+    The sum stops at the first lag whose autocorrelation is not positive, or at √T.
+    """
+    variance = same_kind @ np.square(series).sum(axis=0)
+    tau, positive = np.ones(len(variance)), variance > 1e-12
     for lag in range(1, math.isqrt(len(series)) + 1):
         correlation = _ratio(
-            alike @ np.einsum("te,te->e", series[lag:], series[:-lag]), variance, 0
+            same_kind @ np.einsum("te,te->e", series[lag:], series[:-lag]), variance, 0
         )
-        going &= correlation > 0
-        if not going.any():
+        positive &= correlation > 0
+        if not positive.any():
             break
-        memory += 2 * correlation * going
-    return float(memory.max())
+        tau += 2 * correlation * positive
+    return float(tau.max())
 
 
-def _sums(values: Array, codes: Array) -> Array:
+def _group_sums(values: Array, codes: Array) -> Array:
     return np.column_stack([np.bincount(codes, column) for column in values.T])
 
 
-def _count(codes: Array) -> float:
-    """The number of units, less than it seems if their sizes differ."""
+def _effective_count(codes: Array) -> float:
+    """Returns Kish's effective number of groups, (Σ n_g)² / Σ n_g²."""
     return len(codes) ** 2 / float(np.square(np.bincount(codes)).sum())
 
 
-def _ratio(above: Array, below: Array, otherwise: float) -> Array:
-    return np.divide(above, below, out=np.full(len(above), float(otherwise)), where=below > 1e-12)
+def _ratio(numerator: Array, denominator: Array, otherwise: float) -> Array:
+    return np.divide(
+        numerator,
+        denominator,
+        out=np.full(len(numerator), float(otherwise)),
+        where=denominator > 1e-12,
+    )

@@ -8,15 +8,15 @@ from numpy.typing import ArrayLike
 
 from calibthesis._checks import Array, as_probability, as_table
 from calibthesis._random import Seed
+from calibthesis.metrics._binary_events import combined_p_value
 from calibthesis.metrics._dependence import periods
-from calibthesis.metrics._events import combined
-from calibthesis.metrics._evidence import Evidence, Judged, gather
+from calibthesis.metrics._outcomes import Outcomes, SupportedForecast, reduce_to_outcomes
 from calibthesis.metrics._worst_group import WorstGroup, search_groups
 
-_SHARES = {"overall": 2, "local": 1, "drifting": 1}  # of the false alarms
+_TEST_WEIGHTS = {"overall": 2, "local": 1, "drifting": 1}  # of the weighted Bonferroni correction
 _PERIODS = 6
-_CROSSED = 0.1  # the share of rows from which crossing is a fault
-_LEAST_CONTRAST = 0.02  # beside a fault of all rows, a smaller difference is not worth a name
+_MAX_CROSSED = 0.1  # the share of rows from which crossing is a fault
+_MIN_CONTRAST = 0.02  # given an overall fault, smaller group differences go unreported
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,14 @@ class Diagnosis:
 
     Attributes:
         verdict: ``"consistent"`` with being calibrated, or ``"miscalibrated"``. It is
-            ``"undecided"`` if there are too few clusters or stretches of time for a p-value.
-        faults: Gravest first. ``"too narrow"``, ``"too wide"``, ``"too high"``, ``"too low"``,
+            ``"undecided"`` if there are too few clusters or periods of time for a p-value.
+        faults: Largest first. ``"too narrow"``, ``"too wide"``, ``"too high"``, ``"too low"``,
             ``"overconfident"`` and ``"underconfident"`` describe all rows together. ``"local"`` and
             ``"drifting"`` mean that calibration differs between groups or between periods.
             ``"crossed"`` means that over a tenth of the rows had their quantiles out of order.
         p_value: For the hypothesis that the forecast is calibrated in all these ways.
         p_values: Those of the separate tests, by name, each adjusted for the others.
-        effective_rows: About how many independent rows would tell as much.
+        effective_rows: The effective sample size: the rows divided by the mean design effect.
         worst_group: The result of :func:`worst_group`, if there were features.
     """
 
@@ -46,7 +46,7 @@ class Diagnosis:
 
 def diagnose(
     y: ArrayLike,
-    forecast: Judged,
+    forecast: SupportedForecast,
     X: Any = None,
     random_state: Seed = 0,
     *,
@@ -56,10 +56,10 @@ def diagnose(
     clusters: Any = None,
     significance: float = 0.05,
 ) -> Diagnosis:
-    r"""Decides whether a forecast is calibrated, and if not, names what is wrong.
+    r"""Returns a verdict on a forecast's calibration, and the names of its faults.
 
-    Up to three tests share one false-alarm rate, the ``significance``, in the
-    ratio :math:`w = 2 : 1 : 1`:
+    Up to three tests share one family-wise error rate, the ``significance``, by Bonferroni's
+    correction with weights :math:`w = 2 : 1 : 1`:
 
     .. math:: p = \min_k \; p_k \sum_j w_j / w_k
 
@@ -77,39 +77,43 @@ def diagnose(
         ('miscalibrated', ['too wide'])
     """
     significance = as_probability(significance, "significance")
-    evidence, kept = gather(y, forecast, levels, random_state, time, clusters, n_calibration)
-    p_values, sizes, worst = {"overall": evidence.p_value(n_calibration)}, {}, None
+    outcomes, kept = reduce_to_outcomes(
+        y, forecast, levels, random_state, time, clusters, n_calibration
+    )
+    p_values, sizes, worst = {"overall": outcomes.p_value(n_calibration)}, {}, None
     if X is not None:
         table = as_table(X, len(forecast))
-        worst, judged = search_groups(evidence, kept, table, random_state, n_calibration)
+        worst, held_out = search_groups(outcomes, kept, table, random_state, n_calibration)
         p_values["local"] = worst.p_value
-        sizes["local"] = _contrast(evidence[judged], worst.mask[kept][judged])
-    if evidence.dependence.time is not None:
-        p_values["drifting"], sizes["drifting"] = _drift(evidence, evidence.dependence.time)
-    total = sum(_SHARES[name] for name, p in p_values.items() if not np.isnan(p))
+        sizes["local"] = _contrast(outcomes[held_out], worst.mask[kept][held_out])
+    if outcomes.dependence.time is not None:
+        p_values["drifting"], sizes["drifting"] = _drift(outcomes, outcomes.dependence.time)
+    total = sum(_TEST_WEIGHTS[name] for name, p in p_values.items() if not np.isnan(p))
     p_values = {
-        name: float(np.minimum(p * total / _SHARES[name], 1)) for name, p in p_values.items()
+        name: float(np.minimum(p * total / _TEST_WEIGHTS[name], 1)) for name, p in p_values.items()
     }
     p = min((value for value in p_values.values() if not np.isnan(value)), default=np.nan)
     if np.isnan(p_values["overall"]) and not p < significance:  # a gross drift may still show
         p = np.nan
-    evidence.dependence.warn_if_unknown(p)
+    outcomes.dependence.warn_if_unknown(p)
 
-    events = evidence.events()
-    failed = {name for name, value in p_values.items() if value < significance}
+    events = outcomes.events()
+    rejected = {name for name, value in p_values.items() if value < significance}
     faults = (
-        _named(evidence, failed, sizes, np.abs(events.gaps()).max()) if p < significance else []
+        _ranked_faults(outcomes, rejected, sizes, np.abs(events.bias()).max())
+        if p < significance
+        else []
     )
-    if (crossed := getattr(forecast, "n_crossed", 0) / len(forecast)) > _CROSSED:
+    if (crossed := getattr(forecast, "n_crossed", 0) / len(forecast)) > _MAX_CROSSED:
         faults.insert(0 if crossed > 0.9 else len(faults), "crossed")
     verdict = "miscalibrated" if faults else "undecided" if np.isnan(p) else "consistent"
-    design = events.design()
-    rows = float(len(evidence) / design.effect.mean()) if design.known else np.nan
+    design_effect = events.design_effect()
+    rows = float(len(outcomes) / design_effect.effect.mean()) if design_effect.known else np.nan
     return Diagnosis(verdict, faults, p, p_values, rows, worst)
 
 
-def serial_correlation(y: ArrayLike, forecast: Judged, random_state: Seed = 0) -> float:
-    r"""Returns how alike the errors of neighbouring rows are, in the order given.
+def serial_correlation(y: ArrayLike, forecast: SupportedForecast, random_state: Seed = 0) -> float:
+    r"""Returns the lag-one autocorrelation of the errors, in the order of the rows.
 
     It is the correlation between successive rows' outcomes, such as being below the median, each
     less its stated probability. For independent rows it is within about :math:`2 / \sqrt{n}` of 0.
@@ -120,37 +124,49 @@ def serial_correlation(y: ArrayLike, forecast: Judged, random_state: Seed = 0) -
         >>> serial_correlation([-9, -9, 9, 9], GaussianForecast(np.zeros(4), np.ones(4)))
         0.25
     """
-    events = gather(y, forecast, None, random_state)[0].events()
+    events = reduce_to_outcomes(y, forecast, None, random_state)[0].events()
     residuals = events.outcomes - events.stated
     residuals -= residuals.mean(axis=0)
     return float(np.sum(residuals[1:] * residuals[:-1]) / max(np.sum(residuals**2), 1e-12))
 
 
-def _named(evidence: Evidence, failed: set[str], sizes: dict[str, float], gap: float) -> list[str]:
-    """A fault of all rows shows in every group too, so a group must also differ from the rest."""
-    least = _LEAST_CONTRAST * ("overall" in failed)
-    found = {name: size for name, size in sizes.items() if name in failed and size > least}
-    if "overall" in failed or not found:
-        found |= dict.fromkeys(evidence.faults(), gap)
+def _ranked_faults(
+    outcomes: Outcomes, rejected: set[str], sizes: dict[str, float], overall_size: float
+) -> list[str]:
+    """Returns the faults, largest first.
+
+    An overall fault shows in every group too, so a group counts only if it differs from the rest.
+    """
+    min_size = _MIN_CONTRAST if "overall" in rejected else 0
+    found = {name: size for name, size in sizes.items() if name in rejected and size > min_size}
+    if "overall" in rejected or not found:
+        found |= dict.fromkeys(outcomes.faults(), overall_size)
     return sorted(found, key=lambda name: -found[name])
 
 
-def _contrast(evidence: Evidence, inside: Array) -> float:
-    """The most that a group differs from the rest, or 0 if chance explains it."""
+def _contrast(outcomes: Outcomes, inside: Array) -> float:
+    """Returns the largest difference between a group and the rest, or 0 if not significant."""
     if inside.all() or not inside.any():
         return 0.0
-    events = evidence.events(mended=True)
-    differences, scores = events.contrast(inside, design := events.design())
-    return float(np.abs(differences).max()) * (combined(scores, design) < 0.05)
+    events = outcomes.events(recalibrated=True)
+    design_effect = events.design_effect()
+    differences, z_scores = events.contrast(inside, design_effect)
+    return (
+        float(np.abs(differences).max())
+        if combined_p_value(z_scores, design_effect) < 0.05
+        else 0.0
+    )
 
 
-def _drift(evidence: Evidence, time: Array) -> tuple[float, float]:
-    """The p-value and the size of the largest change. Trends do not count as dependence."""
-    events, when = evidence.events(mended=True), periods(time, _PERIODS)
-    design = events.design(trends=2)
-    if not design.known:
+def _drift(outcomes: Outcomes, time: Array) -> tuple[float, float]:
+    """Returns the p-value and size of the largest change over time, allowing for a trend."""
+    events, period = outcomes.events(recalibrated=True), periods(time, _PERIODS)
+    design_effect = events.design_effect(trends=2)
+    if not design_effect.known:
         return np.nan, 0.0
-    spans = [when < k for k in np.unique(when)[1:]] + [when == k for k in np.unique(when)[1:-1]]
-    changes = [events.contrast(span, design) for span in spans]
-    differences, scores = np.swapaxes(changes, 0, 1)
-    return combined(scores, design), float(np.abs(differences).max())
+    spans = [period < k for k in np.unique(period)[1:]] + [
+        period == k for k in np.unique(period)[1:-1]
+    ]
+    changes = [events.contrast(span, design_effect) for span in spans]
+    differences, z_scores = np.swapaxes(changes, 0, 1)
+    return combined_p_value(z_scores, design_effect), float(np.abs(differences).max())

@@ -18,8 +18,8 @@ from calibthesis.metrics._calibration import (
     interval_calibration_error,
 )
 from calibthesis.metrics._class_scores import score_decomposition
-from calibthesis.metrics._evidence import Judged
 from calibthesis.metrics._joint_scores import energy_score, variogram_score
+from calibthesis.metrics._outcomes import SupportedForecast
 from calibthesis.metrics._projections import marginal_calibration_error, project
 from calibthesis.metrics._scores import (
     check_score,
@@ -35,7 +35,7 @@ from calibthesis.metrics._worst_group import worst_group
 
 def evaluate(
     y: ArrayLike,
-    forecast: Judged,
+    forecast: SupportedForecast,
     X: Any = None,
     random_state: Seed = 0,
     *,
@@ -63,7 +63,7 @@ def evaluate(
         and ``worst_group_p_value``. An interval that the levels do not reach gives NaN.
 
         A joint forecast gets the same keys for calibration, coverage and the worst group, which
-        judge its nested regions. Its others are ``marginal_calibration_error``, ``energy_score``,
+        assess its nested regions. Its others are ``marginal_calibration_error``, ``energy_score``,
         ``variogram_score`` and, if it has a density, ``log_score``. A singular Gaussian has no
         regions.
 
@@ -110,9 +110,9 @@ def _class_scores(
 
 
 def _scores(y: Array, forecast: Forecast, p: Array, random_state: Seed) -> dict[str, float]:
-    own = forecast._default_levels
+    supplied = forecast._default_levels
     has_pairs = paired(p).size > 0
-    reaches_90 = max(own[0], 1 - own[-1]) <= 0.05 + LEVEL_TOLERANCE
+    spans_90 = max(supplied[0], 1 - supplied[-1]) <= 0.05 + LEVEL_TOLERANCE
     return {
         "interval_calibration_error": (
             interval_calibration_error(y, forecast, levels=p, random_state=random_state)
@@ -122,8 +122,8 @@ def _scores(y: Array, forecast: Forecast, p: Array, random_state: Seed) -> dict[
         "check_score": check_score(y, forecast, levels=p),
         "interval_score": interval_score(y, forecast, levels=p) if has_pairs else np.nan,
         "crps": crps(y, forecast),
-        "coverage": coverage(y, forecast) if reaches_90 else np.nan,
-        "sharpness": sharpness(forecast) if reaches_90 else np.nan,
+        "coverage": coverage(y, forecast) if spans_90 else np.nan,
+        "sharpness": sharpness(forecast) if spans_90 else np.nan,
     }
 
 

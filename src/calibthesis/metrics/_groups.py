@@ -13,13 +13,13 @@ from calibthesis.forecasts import ClassForecast
 from calibthesis.forecasts._base import Forecast, check_forecast
 from calibthesis.forecasts._joint import AnyForecast
 from calibthesis.metrics import _scores
-from calibthesis.metrics._evidence import Judged, gather, locate
 from calibthesis.metrics._null_distribution import nearest_shares
+from calibthesis.metrics._outcomes import SupportedForecast, quantile_ranks, reduce_to_outcomes
 
 
 def group_calibration(
     y: ArrayLike,
-    forecast: Judged,
+    forecast: SupportedForecast,
     groups: Any,
     *,
     levels: ArrayLike | None = None,
@@ -28,7 +28,7 @@ def group_calibration(
     time: Any = None,
     clusters: Any = None,
 ) -> pd.DataFrame:
-    """Runs :func:`calibration_test` within each group.
+    """Returns the result of :func:`calibration_test` within each group.
 
     Arguments:
         y: Observations, shape :math:`(n,)`.
@@ -51,17 +51,17 @@ def group_calibration(
         >>> group_calibration([-1, 1, 5, 5], f, list("aabb"), levels=[0.5])["error"].to_dict()
         {'a': 0.0, 'b': 0.5}
     """
-    evidence, kept = gather(y, forecast, levels, random_state, time, clusters)
+    outcomes, kept = reduce_to_outcomes(y, forecast, levels, random_state, time, clusters)
     codes, labels = as_groups(groups, len(forecast))
     members = pd.DataFrame({"code": codes[kept]}).groupby("code").indices
     tests = [
-        {"count": len(rows)} | asdict(evidence[rows].test(random_state))
+        {"count": len(rows)} | asdict(outcomes[rows].test(random_state))
         for rows in members.values()
     ]
     result = pd.DataFrame(tests, index=labels[list(members)])
     if not isinstance(forecast, ClassForecast):
-        held = _scores.coverage(y, forecast, coverage, average=False)
-        result["coverage"] = [held[rows].mean() for rows in members.values()]
+        covered = _scores.coverage(y, forecast, coverage, average=False)
+        result["coverage"] = [covered[rows].mean() for rows in members.values()]
     return result
 
 
@@ -76,7 +76,7 @@ def distribution_calibration(
     time: Any = None,
     clusters: Any = None,
 ) -> pd.DataFrame:
-    r"""Measures calibration conditional on the forecast, :math:`P(u \le p \mid \hat F) = p`.
+    r"""Returns calibration conditional on the forecast, :math:`P(u \le p \mid \hat F) = p`.
 
     Rows count as having the same forecast when their medians and their 80% widths fall in the same
     ones of ``bins`` equally filled bins. The result is that of :func:`group_calibration`, indexed
@@ -91,12 +91,14 @@ def distribution_calibration(
     cuts = np.arange(1, as_count(bins, "bins")) / bins
     check_forecast(forecast)
     low, median, high = _scores.by_chunks(lambda f: f.quantile([0.1, 0.5, 0.9]), forecast).T
-    noise = 1e-12 * np.abs([low, high]).max()  # equal widths differ by rounding alone
-    place, width = (np.searchsorted(np.quantile(v, cuts) + noise, v) for v in (median, high - low))
+    tolerance = 1e-12 * np.abs([low, high]).max()  # equal widths differ by rounding alone
+    location, width = (
+        np.searchsorted(np.quantile(v, cuts) + tolerance, v) for v in (median, high - low)
+    )
     result = group_calibration(
         y,
         forecast,
-        place * bins + width,
+        location * bins + width,
         levels=levels,
         random_state=random_state,
         coverage=coverage,
@@ -144,18 +146,21 @@ def adversarial_group_calibration(
            fraction  size  error  standard_error
         0       0.5     4    0.5             0.0
     """
-    cells = locate(y, forecast, levels, random_state, ties)
+    ranks = quantile_ranks(y, forecast, levels, random_state, ties)
     shares = np.linspace(0.01, 1, 10) if fractions is None else as_vector(fractions, "fractions")
     require((shares > 0) & (shares <= 1), shares, "fractions", "above 0 and at most 1")
-    sizes = np.maximum(2, np.round(shares * len(cells))).astype(int)
+    sizes = np.maximum(2, np.round(shares * len(ranks))).astype(int)
     shape = (as_count(n_groups, "n_groups"), as_count(n_trials, "n_trials", 2), len(sizes))
     rng = generator(random_state, "groups")
-    p, width = cells.levels, len(cells.levels) + 1
-    spans = np.append(cells.exceeded * width + cells.reached, np.arange(width) * (width + 1))
-    kinds, counts = np.unique(spans, return_counts=True)  # every untied kind, even if empty
-    ends = np.eye(width)[np.stack(divmod(kinds, width))]
-    drawn = rng.multinomial(sizes, (counts - (kinds % (width + 1) == 0)) / len(cells), shape)
-    worst = np.abs(nearest_shares(np.stack([drawn @ e for e in ends], -2), p) - p).mean(-1).max(0)
+    p, width = ranks.levels, len(ranks.levels) + 1
+    # Resampling rows is one multinomial draw over the distinct pairs of least and greatest rank.
+    pair_codes = np.append(ranks.min_rank * width + ranks.max_rank, np.arange(width) * (width + 1))
+    pairs, counts = np.unique(pair_codes, return_counts=True)  # with every untied pair added once
+    one_hot = np.eye(width)[np.stack(divmod(pairs, width))]
+    drawn = rng.multinomial(sizes, (counts - (pairs % (width + 1) == 0)) / len(ranks), shape)
+    worst = (
+        np.abs(nearest_shares(np.stack([drawn @ e for e in one_hot], -2), p) - p).mean(-1).max(0)
+    )
     return pd.DataFrame(
         {
             "fraction": shares,

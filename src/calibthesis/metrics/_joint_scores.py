@@ -11,7 +11,7 @@ from calibthesis._checks import Array, as_count, as_number
 from calibthesis._random import Seed, generator
 from calibthesis.forecasts import JointForecast, JointSampleForecast
 from calibthesis.forecasts._joint import joint_observations
-from calibthesis.forecasts._joint_gaussian import lengths
+from calibthesis.forecasts._joint_gaussian import norms
 from calibthesis.forecasts._joint_sample import all_draws
 from calibthesis.forecasts._rows import chunks
 from calibthesis.metrics._scores import reduce
@@ -54,9 +54,9 @@ def energy_score(
     if isinstance(forecast, JointSampleForecast):
         for row, draws in enumerate(forecast.samples):
             tiles = [draws[start : start + _TILE] for start in range(0, len(draws), _TILE)]
-            miss = sum((lengths(tile - y[row]) ** power).sum() for tile in tiles) / len(draws)
-            spread = sum((distances**power).sum() for distances in _distances(tiles))
-            scores[row] = miss - spread / max(1, len(draws) * (len(draws) - 1))
+            to_observed = sum((norms(tile - y[row]) ** power).sum() for tile in tiles) / len(draws)
+            between_draws = sum((distances**power).sum() for distances in _distances(tiles))
+            scores[row] = to_observed - between_draws / max(1, len(draws) * (len(draws) - 1))
     else:
         for rows, block in forecast._blocks(
             as_count(n_draws, "n_draws", 2), generator(random_state, "energy")
@@ -74,7 +74,7 @@ def variogram_score(
     n_draws: int = 1000,
     average: bool = True,
 ) -> Any:
-    r"""Returns the variogram score, which is more alert to wrong dependence than the energy score.
+    r"""Returns the variogram score, which detects wrong dependence better than the energy score.
 
     .. math:: \sum_{d, e} \big( |y_d - y_e|^p - \mathbb{E} |\hat Y_d - \hat Y_e|^p \big)^2
 
@@ -99,16 +99,17 @@ def variogram_score(
 
 
 def energy_of_draws(y: Array, draws: Array, power: float = 1) -> Array:
-    """Each row's energy score from draws that are independent, shape (n, m, D).
+    """Returns each row's energy score from independent draws, shape (n, m, D).
 
-    Pairs run round a ring. Every draw is then in two, so a far one cancels between the terms.
+    Each draw is paired with the next, cyclically. It is then in two pairs, so an extreme draw
+    cancels between the two terms.
     """
-    miss, spread = lengths(draws - y[:, None]), lengths(draws - np.roll(draws, 1, axis=1))
-    return (miss**power).mean(axis=1) - (spread**power).mean(axis=1) / 2
+    to_observed, between_draws = norms(draws - y[:, None]), norms(draws - np.roll(draws, 1, axis=1))
+    return (to_observed**power).mean(axis=1) - (between_draws**power).mean(axis=1) / 2
 
 
 def _distances(tiles: list[Array]) -> Iterator[Array]:
-    """The distance of every unordered pair, a tile at a time."""
+    """Yields the distance of every unordered pair of draws, a tile at a time."""
     for i, tile in enumerate(tiles):
         yield pdist(tile)
         yield from (cdist(tile, other) for other in tiles[:i])

@@ -1,9 +1,9 @@
-"""Calibration as a statement about counts, and how those counts vary by chance.
+"""The null distribution of a rank histogram, for Monte Carlo tests and bands.
 
-K levels cut (0, 1) into K + 1 cells. A calibrated forecast drops each observation in a cell with
-probability equal to its width, so the counts are multinomial, whatever the data. Simulating them
-costs the same for ten rows as for a million. Ties can only lessen the error, so with them the
-simulated error is an upper bound.
+K levels cut (0, 1) into K + 1 bins. Under calibration an observation falls in each with probability
+equal to its width, so the counts are multinomial, whatever the data. Simulating them costs the same
+for ten rows as for a million. Ties can only lower the error, so with ties the tests are
+conservative.
 """
 
 from dataclasses import dataclass
@@ -23,8 +23,8 @@ class CalibrationTest:
     Attributes:
         error: The calibration error found.
         expected: The mean error of a calibrated forecast on as many rows.
-        p_value: The chance that a calibrated forecast errs at least as much. Like ``expected``,
-            it is NaN if there are too few clusters or stretches of time.
+        p_value: The probability that a calibrated forecast errs at least as much. Like
+            ``expected``, it is NaN if there are too few clusters or periods of time.
     """
 
     error: float
@@ -32,27 +32,27 @@ class CalibrationTest:
     p_value: float
 
 
-def cell_widths(levels: Array) -> Array:
+def bin_probabilities(levels: Array) -> Array:
     return np.diff(levels, prepend=0, append=1)
 
 
-def count_cells(cells: Array, levels: Array) -> Array:
-    return np.bincount(cells, minlength=len(levels) + 1)
+def bin_counts(ranks: Array, levels: Array) -> Array:
+    return np.bincount(ranks, minlength=len(levels) + 1)
 
 
 def observed_shares(counts: Array) -> Array:
-    """The share of observations at or below each level, from counts of shape (*, K + 1)."""
-    running = counts.cumsum(axis=-1)
-    return running[..., :-1] / running[..., -1:]
+    """Returns the share of observations at or below each level, from counts (*, K + 1)."""
+    cumulative = counts.cumsum(axis=-1)
+    return cumulative[..., :-1] / cumulative[..., -1:]
 
 
 def nearest_shares(counts: Array, levels: Array) -> Array:
-    """The share nearest the level, from P(y < q) to P(y ≤ q). Counts have shape (*, 2, K + 1)."""
+    """Returns each level clipped to [P(y < q), P(y ≤ q)], from counts (*, 2, K + 1)."""
     at, below = np.moveaxis(observed_shares(counts), -2, 0)
     return np.clip(levels, below, at)
 
 
-def error_of(counts: Array, levels: Array) -> Array:
+def mean_absolute_gap(counts: Array, levels: Array) -> Array:
     return np.abs(observed_shares(counts) - levels).mean(axis=-1)
 
 
@@ -61,30 +61,31 @@ def simulate_counts(
     levels: Array,
     random_state: Seed,
     n_calibration: int | None = None,
-    freedom: float | None = None,
+    dof: float | None = None,
 ) -> Array:
-    """Draws the counts of calibrated forecasts, shape (SIMULATIONS, K + 1).
+    """Returns rank histograms of calibrated forecasts, shape (SIMULATIONS, K + 1).
 
-    After recalibration on finitely many rows the cells' true probabilities are spacings of uniform
-    order statistics, which are Dirichlet. If ``rows`` is an effective number, estimated with some
-    degrees of ``freedom``, each forecast gets a number of its own, as in Student's distribution.
+    After recalibration on finitely many rows, the bins' true probabilities are spacings of uniform
+    order statistics, which are Dirichlet. If ``rows`` is an effective sample size estimated with
+    ``dof`` degrees of freedom, each simulation scales it by χ² / dof, as in Student's t.
     """
     rng = generator(random_state, "chance")
-    widths = cell_widths(levels)
+    widths = bin_probabilities(levels)
     if n_calibration is not None:
         widths = rng.dirichlet((n_calibration + 1) * widths, SIMULATIONS)
-    sizes = rows * rng.chisquare(freedom, SIMULATIONS) / freedom if freedom else rows
+    sizes = rows * rng.chisquare(dof, SIMULATIONS) / dof if dof else rows
     return rng.multinomial(np.maximum(sizes, 1).astype(int), widths, SIMULATIONS)
 
 
 def p_value(statistic: Array | float, simulated: Array) -> float:
+    """Returns the Monte Carlo p-value, (1 + #{simulated ≥ statistic}) / (1 + simulations)."""
     at_least = simulated >= statistic * (1 - 1e-12)  # equal counts must tie despite rounding
     return float((1 + at_least.sum()) / (1 + len(simulated)))
 
 
 def simultaneous_band(simulated: Array, levels: Array, confidence: float) -> tuple[Array, Array]:
-    """The band, shaped like the binomial deviation, that holds whole simulated curves."""
-    deviation = np.sqrt(levels * (1 - levels))
-    worst = (np.abs(observed_shares(simulated) - levels) / deviation).max(axis=1)
-    reach = deviation * np.quantile(worst, confidence, method="higher") * (1 + 1e-12)
-    return (levels - reach).clip(0, 1), (levels + reach).clip(0, 1)
+    """Returns the sup-t band p ± c √(p (1 − p)), which holds whole simulated curves."""
+    std = np.sqrt(levels * (1 - levels))
+    max_t = (np.abs(observed_shares(simulated) - levels) / std).max(axis=1)
+    half_width = std * np.quantile(max_t, confidence, method="higher") * (1 + 1e-12)
+    return (levels - half_width).clip(0, 1), (levels + half_width).clip(0, 1)

@@ -33,7 +33,7 @@ def project(
     n_draws: int = 200,
     random_state: Seed = 0,
 ) -> tuple[Array, Forecast]:
-    r"""Reduces observations and a joint forecast to univariate ones, for any metric or plot.
+    r"""Returns univariate observations and their forecast, projected from joint ones.
 
     .. math:: z = g(x, y), \qquad \hat Z = g(x, \hat Y)
 
@@ -72,7 +72,7 @@ def project(
     draws = all_draws(forecast, n_draws, generator(random_state, "projection"))
     points = np.concatenate([y[:, None], draws], axis=1)
     values = as_floats(
-        (projection if callable(projection) else _dominated)(points), "the projection"
+        (projection if callable(projection) else _multivariate_ranks)(points), "the projection"
     )
     if values.shape != points.shape[:2]:
         raise ValueError(f"projection must return shape {points.shape[:2]}, not {values.shape}")
@@ -92,7 +92,7 @@ def hdr_calibration_error(
     .. math:: \operatorname{mean}_p \big| \hat P(\mathrm{HPD}(y) \le p) - p \big|
 
     ``y`` has shape :math:`(n, D)`. :func:`calibration_test`, :func:`reliability` and
-    :func:`worst_group` take a joint forecast too, and judge the same regions.
+    :func:`worst_group` take a joint forecast too, and assess the same regions.
 
     Example:
         >>> from calibthesis import JointGaussianForecast
@@ -153,16 +153,16 @@ def marginal_calibration_error(
     return float(np.mean(errors))
 
 
-def _dominated(points: Array) -> Array:
-    """How many of a row's points lie at or below each of them in every target.
+def _multivariate_ranks(points: Array) -> Array:
+    """Returns each point's multivariate pre-rank: how many lie at or below it in every target.
 
-    The observation counts among them, which keeps it exchangeable with the draws.
+    The observation counts among the points, which keeps it exchangeable with the draws.
     """
     counts = np.empty(points.shape[:2])
-    for row, own in enumerate(points):
-        for piece in chunks(len(own), len(own)):
-            below = np.ones((len(own[piece]), len(own)), dtype=bool)
-            for column in own.T:
+    for row, row_points in enumerate(points):
+        for piece in chunks(len(row_points), len(row_points)):
+            below = np.ones((len(row_points[piece]), len(row_points)), dtype=bool)
+            for column in row_points.T:
                 below &= column <= column[piece, None]
             counts[row, piece] = below.sum(axis=1)
     return counts

@@ -18,7 +18,7 @@ from calibthesis.metrics._class_scores import class_score, log_losses
 def by_chunks(
     function: Callable[..., Array], forecast: Forecast, *arrays: Array, width: int = 1
 ) -> Array:
-    """Calls ``function(forecast, *arrays)`` on a few rows at a time, to bound memory."""
+    """Returns ``function(forecast, *arrays)``, computed in chunks of rows to bound memory."""
     pieces = chunks(len(forecast), max(width, forecast._width))
     return np.concatenate([function(forecast[rows], *(a[rows] for a in arrays)) for rows in pieces])
 
@@ -73,8 +73,8 @@ def interval_score(
 
     .. math:: (u - l) + \frac{2}{\alpha} (l - y)_+ + \frac{2}{\alpha} (y - u)_+
 
-    Here :math:`l = Q_{\alpha/2}` and :math:`u = Q_{1 - \alpha/2}`. A level without its mirror
-    image is left out. The arguments are those of :func:`check_score`.
+    Here :math:`l = Q_{\alpha/2}` and :math:`u = Q_{1 - \alpha/2}`. A level :math:`p` without
+    :math:`1 - p` is left out. The arguments are those of :func:`check_score`.
 
     Example:
         >>> from calibthesis import QuantileForecast
@@ -106,8 +106,8 @@ def crps(y: ArrayLike, forecast: Forecast, *, average: bool = True, fair: bool =
         plain = f._crps(y)
         if not (fair and isinstance(f, SampleForecast)):
             return plain
-        miss = np.abs(f.samples - y[:, None]).mean(axis=1)
-        return plain - (miss - plain) / max(f._width - 1, 1)
+        absolute_error = np.abs(f.samples - y[:, None]).mean(axis=1)
+        return plain - (absolute_error - plain) / max(f._width - 1, 1)
 
     return reduce(by_chunks(score, forecast, observations(y, forecast)), average)
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from calibthesis._checks import as_vector, check_rows, require
-from calibthesis.plots._style import BLUE, RED, axes, worded
+from calibthesis.plots._style import BLUE, RED, axes, escape_label
 
 _BAND: dict[str, Any] = {"color": BLUE, "alpha": 0.25, "linewidth": 0}
 
@@ -36,7 +36,7 @@ def plot_band(
     x = np.arange(1, len(low) + 1) if steps is None else np.ravel(steps)
     check_rows(x, "steps", len(low))
     ax = axes(ax)
-    ax.fill_between(x, low, high, **_BAND | worded(style))
+    ax.fill_between(x, low, high, **_BAND | escape_label(style))
     if path is not None:
         outside = (path < low) | (path > high)
         ax.plot(x, path, color="black", marker=".", label="Observed")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from calibthesis.plots._style import PALETTE, as_text, axes, worded
+from calibthesis.plots._style import PALETTE, as_text, axes, escape_label
 
 
 def plot_partial_dependence(
@@ -29,31 +29,33 @@ def plot_partial_dependence(
     if second and table[second[0]].dtype.kind in "iufM" and len(slices) > max_slices:
         slices = [slices[round(i)] for i in np.linspace(0, len(slices) - 1, max_slices)]
     for index, rows in enumerate(slices):
-        look = {"color": PALETTE[index % len(PALETTE)]} | style
+        line_style = {"color": PALETTE[index % len(PALETTE)]} | style
         if second:
             value = rows[second[0]].iloc[0]
-            look["label"] = (
+            line_style["label"] = (
                 f"{second[0]} = {format(value, '.3g' if isinstance(value, float) else '')}"
             )
         offset = 0.6 * ((index + 0.5) / len(slices) - 0.5)
-        _draw(ax, rows, first, offset, worded(look))
+        _draw(ax, rows, first, offset, escape_label(line_style))
     ax.set(xlabel=as_text(first), ylabel="Prediction")
     if second:
         ax.legend()
     return ax
 
 
-def _draw(ax: Axes, rows: pd.DataFrame, feature: Any, offset: float, look: dict[str, Any]) -> None:
+def _draw(
+    ax: Axes, rows: pd.DataFrame, feature: Any, offset: float, line_style: dict[str, Any]
+) -> None:
     bands = [band for _, band in rows.groupby("coverage")]
-    x, shade = bands[0][feature], {"color": look["color"], "alpha": 0.2}
+    x, shade = bands[0][feature], {"color": line_style["color"], "alpha": 0.2}
     if x.dtype.kind in "iufM":
-        ax.plot(x, bands[0].prediction, **look)
+        ax.plot(x, bands[0].prediction, **line_style)
         for band in bands:
             ax.fill_between(x, band.lower, band.upper, linewidth=0, **shade)
         return
-    places = np.arange(len(x))
-    ax.plot(places + offset, bands[0].prediction, "o", **look)
+    positions = np.arange(len(x))
+    ax.plot(positions + offset, bands[0].prediction, "o", **line_style)
     for band in bands:
-        ax.vlines(places + offset, band.lower, band.upper, linewidth=12, **shade)
-    ax.set_xticks(places, x.map(as_text))
+        ax.vlines(positions + offset, band.lower, band.upper, linewidth=12, **shade)
+    ax.set_xticks(positions, x.map(as_text))
     ax.set_xlim(-0.5, len(x) - 0.5)

@@ -16,16 +16,16 @@ from calibthesis.forecasts import ClassForecast, QuantileForecast
 from calibthesis.forecasts._base import Forecast, observations
 from calibthesis.forecasts._joint import AnyForecast
 from calibthesis.metrics import _dependence
-from calibthesis.metrics._evidence import Judged, locate
-from calibthesis.plots._style import as_text, axes, worded
+from calibthesis.metrics._outcomes import SupportedForecast, quantile_ranks
+from calibthesis.plots._style import as_text, axes, escape_label
 
-_CHANCE: dict[str, Any] = {"color": "0.88", "linewidth": 0, "zorder": 0}
+_NULL_BAND: dict[str, Any] = {"color": "0.88", "linewidth": 0, "zorder": 0}
 _IDEAL: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1}
 
 
 def plot_reliability(
     y: ArrayLike,
-    forecast: Judged,
+    forecast: SupportedForecast,
     *,
     levels: ArrayLike | None = None,
     confidence: float = 0.95,
@@ -59,8 +59,8 @@ def plot_reliability(
     )
     stated = "Stated probability" if isinstance(forecast, ClassForecast) else "Stated level"
     ax = _diagonal(axes(ax), stated, "Observed share")
-    ax.fill_between(table.level, table.lower, table.upper, **_CHANCE)
-    ax.plot(table.level, table.observed, **worded(style))
+    ax.fill_between(table.level, table.lower, table.upper, **_NULL_BAND)
+    ax.plot(table.level, table.observed, **escape_label(style))
     return ax
 
 
@@ -73,7 +73,7 @@ def plot_pit(
     ax: Axes | None = None,
     **style: Any,
 ) -> Axes:
-    """Draws the histogram of :func:`~calibthesis.metrics.pit`, over each bar's 95% chance range.
+    """Draws the histogram of :func:`~calibthesis.metrics.pit`, over each bar's 95% null range.
 
     A ∪ means too narrow, a ∩ too wide, and a slope a bias. For a
     :class:`~calibthesis.QuantileForecast` the bars end at its own levels, and ties count as in
@@ -89,17 +89,21 @@ def plot_pit(
             forecast.levels[np.abs(forecast.levels[:, None] - edges[1:-1]).argmin(0)]
         )
         edges = np.r_[0, levels, 1]
-        shares = np.diff(np.r_[0, locate(y, forecast, levels, 0).observed(), 1]) if bins > 1 else 1
+        shares = (
+            np.diff(np.r_[0, quantile_ranks(y, forecast, levels, 0).observed(), 1])
+            if bins > 1
+            else 1
+        )
     else:
         shares = np.histogram(metrics.pit(y, forecast, random_state), edges)[0] / len(forecast)
     widths = np.diff(edges)
     heights = shares / widths
     lower, upper = np.array(binom.interval(0.95, len(forecast), widths)) / len(forecast) / widths
     ax = axes(ax)
-    ax.bar(edges[:-1], upper - lower, widths, lower, align="edge", **_CHANCE)
+    ax.bar(edges[:-1], upper - lower, widths, lower, align="edge", **_NULL_BAND)
     ax.axhline(1, **_IDEAL)
     style.setdefault("lw" if "lw" in style else "linewidth", 1.5)
-    ax.stairs(heights, edges, **worded(style))
+    ax.stairs(heights, edges, **escape_label(style))
     ax.set(xlabel="PIT value", ylabel="Density", xlim=(0, 1))
     return ax
 
@@ -134,7 +138,7 @@ def plot_intervals(
 
 def plot_group_calibration(
     y: ArrayLike,
-    forecast: Judged,
+    forecast: SupportedForecast,
     groups: Any,
     *,
     levels: ArrayLike | None = None,
@@ -154,11 +158,11 @@ def plot_group_calibration(
     table = metrics.group_calibration(
         y, forecast, groups, levels=levels, random_state=random_state, time=time, clusters=clusters
     )
-    places = np.arange(len(table))
+    positions = np.arange(len(table))
     ax = axes(ax)
-    ax.bar(places, table["expected"], **_CHANCE)
-    ax.plot(places, table["error"], "o", **worded(style))
-    ax.set_xticks(places, [as_text(label) for label in table.index])
+    ax.bar(positions, table["expected"], **_NULL_BAND)
+    ax.plot(positions, table["error"], "o", **escape_label(style))
+    ax.set_xticks(positions, [as_text(label) for label in table.index])
     ax.set(xlabel=as_text(getattr(groups, "name", None) or "Group"), ylabel="Calibration error")
     return ax
 
@@ -185,13 +189,13 @@ def plot_coverage(
     ranks, labels = as_groups(time, len(held), "time")
     blocks = _dependence.periods(ranks, as_count(periods, "periods"))
     rows = pd.DataFrame({"held": held, "rank": ranks}).groupby(blocks)
-    middles = labels[rows["rank"].median().astype(int)]
+    midpoints = labels[rows["rank"].median().astype(int)]
     ax = axes(ax)
     ax.axhline(coverage, **_IDEAL)
-    along = middles if middles.dtype.kind in "iufM" else [as_text(label) for label in middles]
+    along = midpoints if midpoints.dtype.kind in "iufM" else [as_text(label) for label in midpoints]
     style.setdefault("marker", "o")
-    ax.plot(along, rows.held.mean(), **worded(style))
-    ax.tick_params("x", labelrotation=0 if middles.dtype.kind in "iuf" else 30)
+    ax.plot(along, rows.held.mean(), **escape_label(style))
+    ax.tick_params("x", labelrotation=0 if midpoints.dtype.kind in "iuf" else 30)
     ax.set(xlabel=as_text(getattr(time, "name", None) or "Time"), ylabel="Coverage")
     return ax
 
@@ -199,16 +203,16 @@ def plot_coverage(
 def plot_classification_reliability(
     y: ArrayLike, probabilities: ArrayLike, *, bins: int = 15, ax: Axes | None = None, **style: Any
 ) -> Axes:
-    """Draws :func:`~calibthesis.metrics.classification_reliability`, with each bin's chance range.
+    """Draws :func:`~calibthesis.metrics.classification_reliability`, with 95% binomial ranges.
 
     Example:
         >>> ax = plot_classification_reliability([0, 1, 1], [0.2, 0.7, 0.9])
     """
     table = metrics.classification_reliability(y, probabilities, bins=bins)
     ax = _diagonal(axes(ax), "Stated probability", "Observed frequency")
-    ax.vlines(table.confidence, table.lower, table.upper, color=_CHANCE["color"], linewidth=6)
+    ax.vlines(table.confidence, table.lower, table.upper, color=_NULL_BAND["color"], linewidth=6)
     style.setdefault("marker", ".")
-    ax.plot(table.confidence, table.frequency, **worded(style))
+    ax.plot(table.confidence, table.frequency, **escape_label(style))
     return ax
 
 
@@ -216,7 +220,7 @@ def draw_bands(
     ax: Axes, x: Array, forecast: Forecast, coverages: Sequence[float], **style: Any
 ) -> Axes:
     """Draws the median and nested central intervals over increasing ``x``."""
-    (line,) = ax.plot(x, forecast.quantile(0.5), **worded(style))
+    (line,) = ax.plot(x, forecast.quantile(0.5), **escape_label(style))
     for coverage in as_levels(coverages, "coverages"):
         ax.fill_between(x, *forecast.interval(coverage), color=line.get_color(), alpha=0.2, lw=0)
     return ax

@@ -1,4 +1,4 @@
-"""One look for the whole book."""
+"""The palette and Matplotlib style of the whole book, and the escaping of users' labels."""
 
 from typing import Any
 
@@ -37,9 +37,9 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def as_text(label: object) -> str:
-    """Between two dollar signs, Matplotlib would read a user's label as a formula."""
+    """Returns a label with its dollar signs escaped, which Matplotlib would read as mathtext."""
     return str(label).replace("$", r"\$")
 
 
-def worded(style: dict[str, Any]) -> dict[str, Any]:
+def escape_label(style: dict[str, Any]) -> dict[str, Any]:
     return style | ({"label": as_text(style["label"])} if style.get("label") else {})

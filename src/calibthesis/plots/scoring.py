@@ -21,7 +21,7 @@ from calibthesis.scoring._base import Function, as_utility
 __all__ = ["plot_curvature", "plot_score", "plot_utility"]
 
 CORNERS = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
-_LEAST = 1e-3  # keeps clear of the boundary, where many utilities are infinitely steep
+_MARGIN = 1e-3  # keeps clear of the boundary, where many utilities are infinitely steep
 
 
 def plot_utility(
@@ -77,7 +77,7 @@ def plot_curvature(
     ax: Axes | None = None,
     **style: Any,
 ) -> Axes:
-    r"""Draws where :math:`G` bends, on a logarithmic scale; otherwise as :func:`plot_utility`.
+    r"""Draws the curvature of :math:`G`, on a logarithmic scale; otherwise as :func:`plot_utility`.
 
     The curvature is the second derivative along :math:`e_i - e_j`, averaged over the pairs of
     ``classes``. With ``relative`` it is divided by Shannon's, which shows how much more the score
@@ -104,13 +104,13 @@ def plot_curvature(
 
 @torch.enable_grad()
 def _curvature(G: Function, p: Tensor, classes: Sequence[int]) -> Tensor:
-    p, bends = p.clone().requires_grad_(), []
-    (slope,) = torch.autograd.grad(G(p).sum(), p, create_graph=True)
+    p, curvatures = p.clone().requires_grad_(), []
+    (grad,) = torch.autograd.grad(G(p).sum(), p, create_graph=True)
     for i, j in combinations(classes, 2):
-        along = slope[:, i] - slope[:, j] + 0 * p[:, i]  # a linear G has no graph of its own
-        (change,) = torch.autograd.grad(along.sum(), p, retain_graph=True)
-        bends.append(change[:, i] - change[:, j])
-    return torch.stack(bends).mean(0)
+        directional = grad[:, i] - grad[:, j] + 0 * p[:, i]  # a linear G has no graph of its own
+        (hessian_product,) = torch.autograd.grad(directional.sum(), p, retain_graph=True)
+        curvatures.append(hessian_product[:, i] - hessian_product[:, j])
+    return torch.stack(curvatures).mean(0)
 
 
 def _draw(
@@ -132,8 +132,8 @@ def _draw(
     steps = np.indices([side + 1] * (len(classes) - 1)).reshape(len(classes) - 1, -1).T
     steps = steps[steps.sum(1) <= side]
     shares = np.column_stack([side - steps.sum(1), steps]) / side
-    p = np.full((len(shares), m), _LEAST / m)
-    p[:, classes] += (1 - _LEAST) * shares
+    p = np.full((len(shares), m), _MARGIN / m)
+    p[:, classes] += (1 - _MARGIN) * shares
     like = next(utility.parameters(), torch.zeros(()))
     values = function(torch.from_numpy(p).to(like)).detach().cpu().numpy()
     ax = axes(ax)

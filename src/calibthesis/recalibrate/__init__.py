@@ -1,4 +1,9 @@
-"""Forecast in, better forecast out. Fit on rows that the model was not trained on."""
+"""Recalibrators: each maps a forecast to a better one. Fit on rows the model was not trained on.
+
+For numbers there are ``_isotonic`` and ``_conformal``, which share ``_base``, and ``_online``,
+whose state for one series is in ``_tracker``. For classes there are ``_class``, ``_temperature``
+and ``_sets``. ``_ranks`` has the exact order statistics of split conformal prediction.
+"""
 
 from calibthesis.recalibrate._class import ClassRecalibrator
 from calibthesis.recalibrate._conformal import ConformalRecalibrator

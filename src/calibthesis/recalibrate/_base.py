@@ -20,7 +20,7 @@ Bounds = tuple[float | None, float | None]
 
 
 class RecalibratedForecast(QuantileForecast):
-    """Quantiles that know the target's bounds, and how many rows their correction rests on."""
+    """Quantiles clipped to the target's bounds, with their calibration set's size."""
 
     def __init__(self, quantiles: Array, levels: Array, bounds: Array, rows: float) -> None:
         super().__init__(quantiles.clip(*bounds), levels)
@@ -59,7 +59,7 @@ class Recalibrator(BaseEstimator, ABC):
         """Learns from held-out observations, shape :math:`(n,)`, within ``groups`` if given."""
         y = observations(y, forecast)
         as_bounds(self.bounds, y)
-        members = _members(groups, len(y))
+        members = rows_by_group(groups, len(y))
         levels = grid(forecast, self.levels)
         if len(levels) < 2:
             raise ValueError("levels has one entry, but a forecast needs two or more")
@@ -74,14 +74,14 @@ class Recalibrator(BaseEstimator, ABC):
         if (groups is None) != (None in self._corrections):
             raise ValueError("groups must be given to both fit and transform, or to neither")
         quantiles = np.empty((len(check_forecast(forecast)), len(self.levels_)))
-        for group, rows in _members(groups, len(forecast)).items():
+        for group, rows in rows_by_group(groups, len(forecast)).items():
             if group not in self._corrections:
                 raise ValueError(f"groups holds {group!r}, which fit did not see")
             quantiles[rows] = self._apply(self._corrections[group], forecast[rows])
         return RecalibratedForecast(quantiles, self.levels_, as_bounds(self.bounds), self._rows)
 
     def _supported(self, levels: Array, sizes: dict[Any, int]) -> Array:
-        """The levels that groups of these sizes can support."""
+        """Returns the levels that groups of these sizes can support."""
         return levels
 
     @abstractmethod
@@ -97,7 +97,8 @@ def as_bounds(bounds: Any, y: Array | None = None) -> Array:
     if np.shape(ends) != (2,) or not all(end is None or isinstance(end, Real) for end in ends):
         raise ValueError(f"bounds must be (low, high), with None for no bound, not {bounds!r}")
     low, high = (
-        far if end is None else end for end, far in zip(ends, (-np.inf, np.inf), strict=True)
+        default if end is None else end
+        for end, default in zip(ends, (-np.inf, np.inf), strict=True)
     )
     if not low < high:
         raise ValueError(f"bounds must have low below high, not {bounds!r}")
@@ -106,7 +107,7 @@ def as_bounds(bounds: Any, y: Array | None = None) -> Array:
     return np.array([low, high], dtype=float)
 
 
-def _members(groups: Any, rows: int) -> dict[Any, Array]:
+def rows_by_group(groups: Any, rows: int) -> dict[Any, Array]:
     if groups is None:
         return {None: np.arange(rows)}
     codes, labels = as_groups(groups, rows)

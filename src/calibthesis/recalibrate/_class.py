@@ -11,24 +11,25 @@ from calibthesis._random import Seed, generator
 from calibthesis.forecasts._class import ClassForecast, check_same_classes, class_observations
 from calibthesis.metrics._class_blend import MAPS, Blend, ClassMap
 
-_MOST_VALUES = 2**21
-_MOST_MATRIX_CLASSES = 1000
+_MAX_VALUES = 2**21
+_MAX_MATRIX_CLASSES = 1000
 
 
 class ClassRecalibrator(BaseEstimator):
-    r"""Learns a map from stated class probabilities :math:`p` to ones that come true.
+    r"""Learns a map from stated class probabilities :math:`p` to calibrated ones.
 
     ``"temperature"``
         :math:`\operatorname{softmax}(\log p / T)`. It keeps the likeliest class, and keeps zeros.
         It reads a few rows at a time and copies no logits, so it suits a language model.
     ``"logistic"``
         :math:`\operatorname{softmax}(a \log p + b)`, with a bias :math:`b_k` for each class, which
-        undoes class weights. For two classes it is logistic regression on the log odds.
+        undoes class weights. For two classes it is Platt scaling on the log odds.
     ``"isotonic"``
-        A rising curve of any shape for each class, rescaled to sum to 1. It needs more rows.
+        Isotonic regression of each class against the rest, rescaled to sum to 1. It needs more
+        rows.
     ``"matrix"``
         Multinomial logistic regression on :math:`\log p`, :math:`\log(p + 0.01)` and :math:`p`,
-        shrunk towards treating all classes alike. It can mend one class mistaken for another.
+        shrunk towards treating all classes alike. It can correct one class mistaken for another.
     ``"auto"``
         The weighted mean of these four and :math:`p` itself, with the weights of least Brier score
         in five-fold cross-validation. Unless that makes the held-out labels five times
@@ -59,14 +60,14 @@ class ClassRecalibrator(BaseEstimator):
         """Learns from held-out labels, shape :math:`(n,)`."""
         check_choice(self.method, "method", ["auto", *MAPS])
         codes, forecast = class_observations(y, forecast)
-        if self.method == "matrix" and len(forecast.classes) > _MOST_MATRIX_CLASSES:
+        if self.method == "matrix" and len(forecast.classes) > _MAX_MATRIX_CLASSES:
             raise ValueError(
-                f"method 'matrix' takes at most {_MOST_MATRIX_CLASSES} classes, but the forecast "
+                f"method 'matrix' takes at most {_MAX_MATRIX_CLASSES} classes, but the forecast "
                 f"has {len(forecast.classes)}; use 'temperature'"
             )
         self._map: ClassMap
         if self.method == "auto":
-            blend = Blend(codes, forecast, generator(self.random_state, "folds"), _MOST_VALUES)
+            blend = Blend(codes, forecast, generator(self.random_state, "folds"), _MAX_VALUES)
             self._map, self.weights_ = blend, blend.weights
         else:
             self._map, self.weights_ = MAPS[self.method](codes, forecast), {self.method: 1.0}

@@ -11,7 +11,7 @@ from calibthesis.recalibrate._base import Bounds, Recalibrator
 from calibthesis.recalibrate._ranks import conformal_rank, rows_needed
 
 _FLOORS = (0.1, 0.25, 0.5, 0.75)  # quantiles of the widths
-_CLEAR_GAIN = 0.9
+_MAX_SCORE_RATIO = 0.9  # of the check score to the default's, below which another floor is used
 
 
 class _Correction(NamedTuple):
@@ -22,7 +22,7 @@ class _Correction(NamedTuple):
 
 
 class ConformalRecalibrator(Recalibrator):
-    r"""Shifts each quantile by an order statistic of its held-out errors.
+    r"""Split conformal prediction: shifts each quantile by an order statistic of its errors.
 
     .. math:: Q'_p = Q_p + s \, e_{(k)}, \qquad e_i = (y_i - Q_p(x_i)) / s_i
 
@@ -76,23 +76,26 @@ class ConformalRecalibrator(Recalibrator):
         return levels[needed <= rows]
 
     def _learn(self, y: Array, forecast: Forecast) -> _Correction:
-        width, gaps = _width(forecast), y - forecast.quantile(self.levels_).T
+        width, residuals = _width(forecast), y - forecast.quantile(self.levels_).T
         ranks = [conformal_rank(p, len(y)) - 1 for p in self.levels_]
 
         def fitted(floor: float | None) -> tuple[float, _Correction]:
             scale = np.ones(len(y)) if floor is None else width.clip(floor)
-            rows = [np.argpartition(gap / scale, k)[k] for gap, k in zip(gaps, ranks, strict=True)]
-            shifts = gaps[np.arange(len(rows)), rows] / scale[rows]
-            left = gaps - shifts[:, None] * scale
-            score = np.mean(left * (self.levels_[:, None] - (left < 0)))
+            rows = [
+                np.argpartition(residual / scale, k)[k]
+                for residual, k in zip(residuals, ranks, strict=True)
+            ]
+            shifts = residuals[np.arange(len(rows)), rows] / scale[rows]
+            remaining = residuals - shifts[:, None] * scale
+            score = np.mean(remaining * (self.levels_[:, None] - (remaining < 0)))
             return score, _Correction(shifts, y[rows], floor is not None, floor or 0)
 
-        usual = fitted(0 if self.normalize and (width > 0).all() else None)
+        default = fitted(0 if self.normalize and (width > 0).all() else None)
         if not self.normalize:
-            return usual[1]
+            return default[1]
         floors = [None, *filter(None, np.unique(np.quantile(width, _FLOORS)).tolist())]
         best = min(map(fitted, floors), key=lambda fit: fit[0])
-        return best[1] if best[0] < _CLEAR_GAIN * usual[0] else usual[1]
+        return best[1] if best[0] < _MAX_SCORE_RATIO * default[0] else default[1]
 
     def _apply(self, correction: _Correction, forecast: Forecast) -> Array:
         old = forecast.quantile(self.levels_)

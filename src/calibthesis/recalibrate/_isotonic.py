@@ -9,16 +9,16 @@ from calibthesis._random import Seed, generator
 from calibthesis.forecasts import Forecast, QuantileForecast
 from calibthesis.recalibrate._base import Bounds, Recalibrator
 
-_FAR = 4.0  # in standard deviations
+_MIN_CLIP = 4.0  # in standard deviations
 
 
 class IsotonicRecalibrator(Recalibrator):
-    r"""Replaces each level by the one that was really exceeded that often.
+    r"""Quantile recalibration: composes the forecast with the empirical CDF of its PIT values.
 
     .. math:: Q'_p = Q_{R^{-1}(p)}, \qquad R(p) = \hat P(u \le p)
 
     Kuleshov et al. (2018) fit :math:`R` to the sorted PIT values :math:`u` by isotonic regression.
-    Those points already rise, so the fit passes through them. We place the k-th at
+    Those points are already monotone, so the fit passes through them. We place the k-th at
     :math:`k / (n + 1)`, which is unbiased, and interpolate on the normal scale, where the tails of
     a badly overconfident forecast do not round to 0 and 1.
 
@@ -55,18 +55,24 @@ class IsotonicRecalibrator(Recalibrator):
         self.bounds = bounds
 
     def _learn(self, y: Array, forecast: Forecast) -> Array:
-        def reached(noise: Array) -> Array:
+        def score_quantiles(noise: Array) -> Array:
             z = forecast._to_normal(y, noise)
-            far = np.abs(z[np.isfinite(z)]).max(initial=_FAR)  # for observations off the support
-            return np.quantile(z.clip(-far, far), self.levels_, method="weibull")
+            limit = np.abs(z[np.isfinite(z)]).max(
+                initial=_MIN_CLIP
+            )  # for observations off the support
+            return np.quantile(z.clip(-limit, limit), self.levels_, method="weibull")
 
         if isinstance(forecast, QuantileForecast):
-            return ndtri(self.levels_).clip(reached(np.zeros(len(y))), reached(np.ones(len(y))))
-        return reached(generator(self.random_state, "isotonic").random(len(y)))
+            return ndtri(self.levels_).clip(
+                score_quantiles(np.zeros(len(y))), score_quantiles(np.ones(len(y)))
+            )
+        return score_quantiles(generator(self.random_state, "isotonic").random(len(y)))
 
     def _apply(self, correction: Array, forecast: Forecast) -> Array:
         new = forecast._from_normal(correction[None])
-        if isinstance(forecast, QuantileForecast):  # rounding would part a quantile from its ties
+        if isinstance(
+            forecast, QuantileForecast
+        ):  # rounding would separate a quantile from its ties
             same = np.abs(ndtr(correction)[:, None] - forecast.levels) <= LEVEL_TOLERANCE
             new[:, same.any(axis=1)] = forecast.quantiles[:, same.argmax(axis=1)[same.any(axis=1)]]
         return new

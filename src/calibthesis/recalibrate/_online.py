@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from calibthesis._checks import Array, as_count, as_vector, from_tensor
 from calibthesis.forecasts import Forecast, QuantileForecast
 from calibthesis.forecasts._base import check_forecast, grid
-from calibthesis.recalibrate._base import Bounds, _members, as_bounds
+from calibthesis.recalibrate._base import Bounds, as_bounds, rows_by_group
 from calibthesis.recalibrate._tracker import Tracker
 
 
@@ -20,27 +20,28 @@ class OnlineRecalibrator(BaseEstimator):
     .. math:: Q'_p = M + b + s \, (Q_p - M) + g_p(D_p), \qquad
         D_p = \sum_{\text{rows so far}} \big(p - \mathbb{1}[y < Q'_p]\big)
 
-    :math:`M` is the forecast's median. The shift :math:`b` and the stretch :math:`s` follow recent
+    :math:`M` is the forecast's median. The shift :math:`b` and the scale :math:`s` follow recent
     errors. Several learning rates run side by side, and those of the best recent check score are
-    used; the forecast as given is one of them, and has a head start. The debt :math:`D_p` counts
-    the observations that a quantile still owes. Beyond a little slack, :math:`g_p` moves the
-    quantile in proportion, in units of the recent errors. Quantiles that would cross share a value.
+    used; the forecast as given is one of them, and has a head start. :math:`D_p` is the cumulative
+    coverage error, and :math:`g_p` an integral controller with a dead band: it moves the quantile
+    in proportion to the excess, in units of the recent errors. Quantiles that would cross share a
+    value.
 
-    **Guarantee.** For any bounded observations and forecasts, even those of an adversary, the debts
-    stay bounded. So there is a :math:`C` such that, at every level and over any :math:`T`
-    consecutive observed rows of a series,
+    **Guarantee.** For any bounded observations and forecasts, even those of an adversary, the
+    :math:`D_p` stay bounded. So there is a :math:`C` such that, at every level and over any
+    :math:`T` consecutive observed rows of a series,
 
     .. math:: \operatorname{share}(y < Q'_p) - C / T \le p, \qquad p \le
         \operatorname{share}(y \le Q'_p) + C / T.
 
-    :math:`C` grows with the delay, and with the ratio of the largest errors to the smallest usual
-    ones. This is a promise about stretches of rows, and not about any one row.
+    :math:`C` grows with the delay, and with the ratio of the largest errors to the smallest typical
+    ones. This is a guarantee for runs of rows, and not about any one row.
 
     References:
         Angelopoulos, Candès and Tibshirani (2023), Conformal PID Control for Time Series
-        Prediction, for the debt. Ding, Gibbs and Tibshirani (2025), Calibrated Multi-Level Quantile
-        Forecasting, for taking it from quantiles that no longer cross. Both are second-hand, from
-        their abstracts.
+        Prediction, for the integrator. Ding, Gibbs and Tibshirani (2025), Calibrated Multi-Level
+        Quantile Forecasting, for taking it from quantiles that no longer cross. Both are
+        second-hand, from their abstracts.
 
     Arguments:
         delay: How many of the rows before a row are still unobserved when it is forecast:
@@ -79,11 +80,11 @@ class OnlineRecalibrator(BaseEstimator):
 
         Arguments:
             y: Observations in time order, shape :math:`(n,)`. A row with NaN is corrected and
-                counts as a step, but teaches nothing.
+                counts as a step, but updates nothing.
             forecast: The uncorrected forecasts of those rows.
             groups: The series of each row. Each is corrected by its own rows alone.
         """
-        return self._run(_with_gaps(y, len(check_forecast(forecast))), forecast, groups)
+        return self._run(_as_vector_with_nan(y, len(check_forecast(forecast))), forecast, groups)
 
     def update(self, y: ArrayLike, forecast: Forecast, *, groups: Any = None) -> Self:
         """Learns from observations as they arrive, with the arguments of :meth:`replay`."""
@@ -91,7 +92,7 @@ class OnlineRecalibrator(BaseEstimator):
         return self
 
     def transform(self, forecast: Forecast, *, groups: Any = None) -> QuantileForecast:
-        """Corrects new rows by all that has been learned. A series not yet seen is uncorrected."""
+        """Returns new rows corrected by the latest state. An unseen series is uncorrected."""
         return self._run(None, check_forecast(forecast), groups)
 
     def _run(self, y: Array | None, forecast: Forecast, groups: Any) -> QuantileForecast:
@@ -103,18 +104,18 @@ class OnlineRecalibrator(BaseEstimator):
         if known and (groups is None) != (None in known):
             raise ValueError("groups must be given to every call, or to none")
         quantiles, medians = forecast.quantile(levels), forecast.quantile(0.5)[:, 0]
-        for group, rows in _members(groups, len(forecast)).items():
+        for group, rows in rows_by_group(groups, len(forecast)).items():
             tracker = known.get(group) or Tracker(levels, delay, bounds)
             if y is None:
-                tracker, seen = tracker.latest(), np.full(len(rows), np.nan)
+                tracker, observed = tracker.latest(), np.full(len(rows), np.nan)
             else:
-                known[group], seen = tracker, y[rows]
+                known[group], observed = tracker, y[rows]
                 self.levels_, self._trackers = levels, known
-            quantiles[rows] = tracker.run(seen, quantiles[rows], medians[rows])
+            quantiles[rows] = tracker.run(observed, quantiles[rows], medians[rows])
         return QuantileForecast(quantiles, levels)
 
 
-def _with_gaps(y: ArrayLike, rows: int) -> Array:
+def _as_vector_with_nan(y: ArrayLike, rows: int) -> Array:
     given = np.ma.atleast_1d(from_tensor(y))
     missing = pd.isna(given.data)
     values = as_vector(np.ma.where(missing, 0, given) if missing.any() else given, "y", rows)

@@ -58,7 +58,7 @@ class ConformalSets(BaseEstimator):
         check_same_classes(forecast, self.classes_)
         thresholds = self._thresholds(as_probability(coverage, "coverage"))
         sets = np.empty((len(forecast), len(self.classes_)), dtype=bool)
-        for rows, piece in forecast._pieces():
+        for rows, piece in forecast._chunks():
             sets[rows] = piece._log_probabilities() >= thresholds
         return sets
 

@@ -13,7 +13,7 @@ from calibthesis.metrics._classification import as_labels
 
 
 class TemperatureScaler(BaseEstimator):
-    r"""Divides logits by the temperature of greatest held-out likelihood (Guo et al. 2017).
+    r"""Divides logits by the held-out maximum-likelihood temperature (Guo et al. 2017).
 
     .. math:: p = \operatorname{softmax}(z / T)
 

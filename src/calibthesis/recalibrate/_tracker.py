@@ -1,7 +1,14 @@
-"""The running correction of one series, behind ``OnlineRecalibrator``.
+"""The state of ``OnlineRecalibrator`` for one series.
 
-It has four stages, each of which needs only those before it. So each is a short loop over the rows,
-and all that lies between them is done for many rows at once.
+It has four stages, listed here by their keys in ``Tracker.states``:
+
+- ``errors``: exponentially weighted moving averages (EWMA) of the error's size and location.
+- ``stretches``: an EWMA of the scale factor, for each expert (a pair of learning rates).
+- ``regrets``: each expert's discounted regret in check score, which sets the experts' weights.
+- ``debts``: each quantile's cumulative coverage error, which drives an integral controller.
+
+A stage needs only those before it. So each is a short loop over the rows, and the work between them
+is vectorised.
 """
 
 import copy
@@ -16,142 +23,159 @@ from scipy.special import ndtri
 from calibthesis._checks import Array
 from calibthesis.forecasts._rows import chunks
 
-# Each pair of rates is one candidate. The first learns nothing, and is the forecast as given.
-_SHIFT_RATES, _STRETCH_RATES = (0, 0.02, 0.1, 0.4, 1), (0, 0.02, 0.08, 0.25)
-_CANDIDATES = len(_SHIFT_RATES) * len(_STRETCH_RATES)
-_LEAST_STRETCH, _MOST_STRETCH = 1e-3, 20.0
+# Each pair of rates is one expert. The first learns nothing, and is the forecast as given.
+_SHIFT_RATES, _SCALE_RATES = (0, 0.02, 0.1, 0.4, 1), (0, 0.02, 0.08, 0.25)
+_EXPERTS = len(_SHIFT_RATES) * len(_SCALE_RATES)
+_MIN_SCALE, _MAX_SCALE = 1e-3, 20.0
 _OUTLIER = 4.0  # in standard deviations
 
-# Regrets are sums of check scores, each relative to its row's width and the usual error.
-_HEAD_START = np.r_[0, np.ones(_CANDIDATES - 1)]  # of the forecast as given
-_CLOSE = 0.75  # candidates this near the best are mixed; it is less than the head start
-_MOST_REGRET = 4.0  # so that any candidate can come back
+# Regrets are sums of check scores, each relative to its row's width and the typical error.
+_HEAD_START = np.r_[0, np.ones(_EXPERTS - 1)]  # of the forecast as given
+_MIXING_MARGIN = 0.75  # experts within this regret of the best are mixed; below the head start
+_MAX_REGRET = 4.0  # so that any expert can recover
 
-_GAIN, _SLACK = 0.006, 6.0
-_LEAST_WIDTH, _NEGLIGIBLE = 0.2, 0.01  # as shares of the usual error
-_RATE = 0.02  # at which the usual error and the count of ties forget
+_GAIN, _DEAD_BAND = 0.006, 6.0
+_MIN_WIDTH, _NEGLIGIBLE = 0.2, 0.01  # as shares of the typical error
+_RATE = 0.02  # of the EWMAs of the typical error and the count of ties
 
 
 class Tracker:
     """Keeps each stage's states after the last ``delay + 1`` rows, oldest first.
 
-    A row is corrected by the oldest, and what its observation teaches is added to the newest.
+    A row is corrected by the oldest, and its observation updates the newest.
     """
 
     def __init__(self, levels: Array, delay: int, bounds: Array) -> None:
         self.levels, self.bounds, self.normal = levels, bounds, ndtri(levels)
         variance = (levels * (1 - levels)).clip(0.15**2)
         # The guarantee needs p × gain to rise with p, and (1 − p) × gain to fall.
-        self.gain, self.slack = _GAIN / variance, _SLACK * np.sqrt(variance)
-        # Errors of overlapping forecasts are alike, so each is less evidence.
+        self.gain, self.slack = _GAIN / variance, _DEAD_BAND * np.sqrt(variance)
+        # Errors of overlapping forecasts are correlated, so each gets less weight.
         self.evidence = 1 / (1 + delay)
         self.shift_rates = [rate ** (1 + math.log1p(delay) / 6) for rate in _SHIFT_RATES]
-        self.stretch_rates = np.tile(_STRETCH_RATES, len(_SHIFT_RATES)) * self.evidence**0.5
+        self.stretch_rates = np.tile(_SCALE_RATES, len(_SHIFT_RATES)) * self.evidence**0.5
         self.least_error = 0.0
         first = {
             "errors": (0.0, 1.0, *[0.0] * len(_SHIFT_RATES)),
-            "stretches": np.ones(_CANDIDATES),
-            "regrets": np.zeros(_CANDIDATES),
+            "stretches": np.ones(_EXPERTS),
+            "regrets": np.zeros(_EXPERTS),
             "debts": (np.zeros(len(levels)),) * 2,
         }
         self.states: dict[str, deque] = {k: deque([v], delay + 1) for k, v in first.items()}
 
     def latest(self) -> Self:
-        """A copy that corrects by all that has been learned, and leaves this one as it is."""
+        """Returns a copy that corrects by the newest state, with no delay."""
         other = copy.copy(self)
         other.states = {stage: deque([past[-1]], 1) for stage, past in self.states.items()}
         return other
 
     def run(self, y: Array, quantiles: Array, medians: Array) -> Array:
-        """Corrects each row, and then learns from it unless its observation is NaN."""
-        pieces = chunks(len(y), _CANDIDATES * len(self.levels))
+        """Returns the corrected quantiles, updating the state after each row that is not NaN."""
+        pieces = chunks(len(y), _EXPERTS * len(self.levels))
         return np.vstack([self._run(y[rows], quantiles[rows], medians[rows]) for rows in pieces])
 
     def _run(self, y: Array, given: Array, medians: Array) -> Array:
-        shapes, misses, seen = given - medians[:, None], y - medians, ~np.isnan(y)
-        widths = np.abs(shapes).sum(axis=1) / np.abs(self.normal).sum()
-        found = self._scan("errors", self._errors, seen, misses.tolist(), widths.tolist())
-        errors, bluffs, shifts = found[:, 0], found[:, 1], found[:, 2:]
-        shifts = shifts.repeat(len(_STRETCH_RATES), axis=1)
+        offsets, residuals, observed = given - medians[:, None], y - medians, ~np.isnan(y)
+        widths = np.abs(offsets).sum(axis=1) / np.abs(self.normal).sum()
+        history = self._scan(
+            "errors", self._update_errors, observed, residuals.tolist(), widths.tolist()
+        )
+        errors, miss_rate, shifts = history[:, 0], history[:, 1], history[:, 2:]
+        shifts = shifts.repeat(len(_SCALE_RATES), axis=1)
 
-        # Stretching narrow rows far enough would blow the others up, so they are padded instead.
-        least = errors * np.maximum(_LEAST_WIDTH, bluffs * (widths <= _NEGLIGIBLE * errors))
-        padding = np.maximum(least - widths, 0)
-        shapes, widths = shapes + padding[:, None] * self.normal, widths + padding
-        errors, seen = np.where(errors > 0, errors, widths), seen & (widths > 0)
-        divisors = np.where(seen, widths, 1)[:, None]
-        sizes = np.abs(misses[:, None] - shifts) * math.sqrt(math.pi / 2) / divisors
-        sizes = _clip(sizes, _LEAST_STRETCH, _MOST_STRETCH)
-        stretches = self._scan("stretches", self._stretches, seen, sizes)
+        # Scaling narrow rows far enough would blow the others up, so they are padded instead.
+        min_widths = errors * np.maximum(
+            _MIN_WIDTH, np.where(widths <= _NEGLIGIBLE * errors, miss_rate, 0)
+        )
+        padding = np.maximum(min_widths - widths, 0)
+        offsets, widths = offsets + padding[:, None] * self.normal, widths + padding
+        errors, observed = np.where(errors > 0, errors, widths), observed & (widths > 0)
+        divisors = np.where(observed, widths, 1)[:, None]
+        sizes = np.abs(residuals[:, None] - shifts) * math.sqrt(math.pi / 2) / divisors
+        sizes = _clip(sizes, _MIN_SCALE, _MAX_SCALE)
+        scales = self._scan("stretches", self._update_scales, observed, sizes)
 
-        candidates = stretches[..., None] * shapes[:, None] + (medians[:, None] + shifts)[..., None]
-        candidates[:, 0] = given
-        gaps = y[:, None, None] - candidates
+        experts = scales[..., None] * offsets[:, None] + (medians[:, None] + shifts)[..., None]
+        experts[:, 0] = given
+        gaps = y[:, None, None] - experts
         scores = (gaps * self.levels - np.minimum(gaps, 0)).sum(axis=2) / len(self.levels)
         scores *= 2 * self.evidence / (divisors + errors[:, None])
-        behind = self._scan("regrets", self._regrets, seen, scores) + _HEAD_START
-        mix = np.maximum(behind.min(axis=1, keepdims=True) + _CLOSE - behind, 0)
-        mix /= mix.sum(axis=1, keepdims=True)
+        regrets = self._scan("regrets", self._update_regrets, observed, scores) + _HEAD_START
+        weights = np.maximum(regrets.min(axis=1, keepdims=True) + _MIXING_MARGIN - regrets, 0)
+        weights /= weights.sum(axis=1, keepdims=True)
 
-        units = (widths * (mix * stretches).sum(axis=1) + errors) / 2
-        return self._repay(y, (mix[..., None] * candidates).sum(axis=1), units[:, None] * self.gain)
+        units = (widths * (weights * scales).sum(axis=1) + errors) / 2
+        return self._integral_control(
+            y, (weights[..., None] * experts).sum(axis=1), units[:, None] * self.gain
+        )
 
-    def _scan(self, stage: str, step: Callable[..., Any], seen: Array, *columns: Any) -> Array:
-        """Takes a step for each row that is seen, and returns the state that corrects each row."""
+    def _scan(self, stage: str, step: Callable[..., Any], observed: Array, *columns: Any) -> Array:
+        """Returns the state that corrects each row, and takes a step for each observed row."""
         states, used = self.states[stage], []
-        for known, row in zip(seen.tolist(), zip(*columns, strict=True), strict=True):
+        for known, row in zip(observed.tolist(), zip(*columns, strict=True), strict=True):
             used.append(states[0])
             states.append(step(states[-1], *row) if known else states[-1])
         return np.array(used)
 
-    def _errors(self, state: tuple[float, ...], miss: float, width: float) -> tuple[float, ...]:
-        """The usual error, the share of rows that were wrongly certain, and the shifts."""
-        error, bluffs, *shifts = state
+    def _update_errors(
+        self, state: tuple[float, ...], residual: float, width: float
+    ) -> tuple[float, ...]:
+        """Returns the new typical error, miss rate of zero-width forecasts, and shifts.
+
+        The shifts take Huber-clipped steps, so that an outlier is soon forgotten.
+        """
+        error, miss_rate, *shifts = state
         if width <= _NEGLIGIBLE * error:
-            bluffs += 0.1 * ((abs(miss) > _NEGLIGIBLE * error) - bluffs)
-        size = abs(miss - self.states["errors"][0][-3])  # what the middling shift left over
-        if miss and error:
+            miss_rate += 0.1 * ((abs(residual) > _NEGLIGIBLE * error) - miss_rate)
+        size = abs(residual - self.states["errors"][0][-3])  # after the shift of median rate
+        if residual and error:
             error = max(error + _RATE * (min(size, 10 * error) - error), self.least_error)
-        elif miss:
+        elif residual:
             error = max(size, width)
             self.least_error = 1e-6 * error  # the guarantee needs units that cannot vanish
-        most = 2 * _OUTLIER * max(error, width)
+        max_step = 2 * _OUTLIER * max(error, width)
         for k, rate in enumerate(self.shift_rates):
-            gap = miss - shifts[k]
-            shifts[k] += rate * (gap if abs(gap) < most else math.copysign(most, gap))
-        return error, bluffs, *shifts
+            gap = residual - shifts[k]
+            shifts[k] += rate * (gap if abs(gap) < max_step else math.copysign(max_step, gap))
+        return error, miss_rate, *shifts
 
-    def _stretches(self, stretches: Array, sizes: Array) -> Array:
-        return stretches + self.stretch_rates * (
-            np.minimum(sizes, _OUTLIER * stretches) - stretches
-        )
+    def _update_scales(self, scales: Array, sizes: Array) -> Array:
+        return scales + self.stretch_rates * (np.minimum(sizes, _OUTLIER * scales) - scales)
 
-    def _regrets(self, regrets: Array, scores: Array) -> Array:
+    def _update_regrets(self, regrets: Array, scores: Array) -> Array:
         regrets = (1 - 0.01 * self.evidence) * regrets + scores
-        return np.minimum(regrets - regrets.item(regrets.argmin()), _MOST_REGRET)
+        return np.minimum(regrets - regrets.item(regrets.argmin()), _MAX_REGRET)
 
-    def _repay(self, y: Array, quantiles: Array, steps: Array) -> Array:
-        """Moves each quantile by the observations that it owes, and keeps the account."""
+    def _integral_control(self, y: Array, quantiles: Array, steps: Array) -> Array:
+        """Returns the quantiles moved by the integral controller, and updates its state."""
         states, bounded = self.states["debts"], np.isfinite(self.bounds).any()
-        for seen, q, step in zip(y.tolist(), quantiles, steps, strict=True):
-            debts, ties = states[0]
+        for observed, q, step in zip(y.tolist(), quantiles, steps, strict=True):
+            coverage_errors, ties = states[0]
             slack = self.slack + ties  # so that right quantiles of counts stay on the counts
-            q += (debts - _clip(debts, -slack, slack)) * step
+            q += (coverage_errors - _clip(coverage_errors, -slack, slack)) * step
             if (values := q.tolist()) != sorted(values):
-                # Crossed neighbours get one value, so that their debts must draw together again.
+                # Crossed neighbours get one value, so that their coverage errors must converge.
                 # Sorting would hand each the other's observations, and drive them further apart.
                 q[:] = (np.maximum.accumulate(q) + np.minimum.accumulate(q[::-1])[::-1]) / 2
             if bounded:
                 q[:] = _clip(q, *self.bounds)
-            debts, ties = states[-1]
-            if not math.isnan(seen):
-                debts, ties = debts + self.levels - (seen < q), (1 - _RATE) * ties
-                if seen in q.tolist():  # a tie counts as above or below, to bring the debt to 0
-                    debts, ties = _clip(0.0, debts - (seen == q), debts), ties + (seen == q)
-            states.append((debts, ties))
+            coverage_errors, ties = states[-1]
+            if not math.isnan(observed):
+                coverage_errors, ties = (
+                    coverage_errors + self.levels - (observed < q),
+                    (1 - _RATE) * ties,
+                )
+                if (
+                    observed in q.tolist()
+                ):  # a tie counts as above or below, whichever is nearer to 0
+                    coverage_errors, ties = (
+                        _clip(0.0, coverage_errors - (observed == q), coverage_errors),
+                        ties + (observed == q),
+                    )
+            states.append((coverage_errors, ties))
         return quantiles
 
 
 def _clip(values: Array | float, low: Array | float, high: Array | float) -> Array:
-    """As ``np.clip``, whose checks take longer than its work on so few values."""
+    """Returns ``np.clip``'s result without its checks, which cost more than the work here."""
     return np.minimum(np.maximum(values, low), high)

@@ -1,4 +1,4 @@
-"""Turns observations and any kind of forecast into what the calibration metrics work on."""
+"""Reduces observations and any kind of forecast to the outcomes that calibration tests use."""
 
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -12,13 +12,13 @@ from calibthesis.forecasts import ClassForecast, Forecast, JointForecast, Quanti
 from calibthesis.forecasts._base import grid, observations
 from calibthesis.forecasts._class import class_codes
 from calibthesis.forecasts._joint import AnyForecast
-from calibthesis.metrics._cells import Cells
+from calibthesis.metrics._class_outcomes import ClassOutcomes
 from calibthesis.metrics._dependence import Dependence
-from calibthesis.metrics._labels import Labels
+from calibthesis.metrics._quantile_ranks import QuantileRanks
 from calibthesis.metrics._scores import by_chunks
 
-Judged: TypeAlias = AnyForecast | ClassForecast
-Evidence: TypeAlias = Cells | Labels
+SupportedForecast: TypeAlias = AnyForecast | ClassForecast
+Outcomes: TypeAlias = QuantileRanks | ClassOutcomes
 
 _TIES = ("random", "thesis")
 
@@ -50,49 +50,50 @@ def pit(y: ArrayLike, forecast: AnyForecast, random_state: Seed = 0) -> Array:
     return by_chunks(lambda f, y, noise: f._pit(y, noise), forecast, y, noise)
 
 
-def locate(
+def quantile_ranks(
     y: ArrayLike,
     forecast: AnyForecast,
     levels: ArrayLike | None,
     random_state: Seed,
     ties: str = "random",
-) -> Cells:
+) -> QuantileRanks:
+    """Returns each observation's rank among its forecast's quantiles at ``levels``."""
     check_choice(ties, "ties", _TIES)
     joint = isinstance(forecast, JointForecast)
     if isinstance(forecast, JointForecast) or (
         ties == "random" and not isinstance(forecast, QuantileForecast)
     ):
         u, p = pit(y, forecast, random_state), grid(forecast, levels)
-        return Cells(cells := np.searchsorted(p, u), cells, p, joint)
+        return QuantileRanks(ranks := np.searchsorted(p, u), ranks, p, joint)
     y, p = observations(y, forecast), grid(forecast, levels)
 
-    def passed(f: Forecast, y: Array) -> Array:
+    def rank_bounds(f: Forecast, y: Array) -> Array:
         quantiles = f.quantile(p)
         return np.stack([y[:, None] > quantiles, y[:, None] >= quantiles], axis=1).sum(axis=2)
 
-    exceeded, reached = by_chunks(passed, forecast, y, width=len(p)).T
-    return Cells(exceeded, exceeded if ties == "thesis" else reached, p)
+    min_rank, max_rank = by_chunks(rank_bounds, forecast, y, width=len(p)).T
+    return QuantileRanks(min_rank, min_rank if ties == "thesis" else max_rank, p)
 
 
-def gather(
+def reduce_to_outcomes(
     y: ArrayLike,
-    forecast: Judged,
+    forecast: SupportedForecast,
     levels: ArrayLike | None,
     random_state: Seed,
     time: Any = None,
     clusters: Any = None,
     n_calibration: int | None = None,
-) -> tuple[Evidence, Any]:
-    """Checks the arguments. Returns the evidence, and which rows it is about: all but ignored."""
-    evidence: Evidence
+) -> tuple[Outcomes, Any]:
+    """Returns the outcomes, and the index of the rows kept: all but those labelled −100."""
+    outcomes: Outcomes
     kept: Any
     if n_calibration is not None:
         as_count(n_calibration, "n_calibration")
     if not isinstance(forecast, ClassForecast):
-        evidence, kept = locate(y, forecast, levels, random_state), slice(None)
+        outcomes, kept = quantile_ranks(y, forecast, levels, random_state), slice(None)
     elif levels is not None:
         raise ValueError("levels are for forecasts of numbers, not for a ClassForecast")
     else:
         codes = class_codes(y, forecast)
-        evidence, kept = Labels.of(codes[codes >= 0], forecast[codes >= 0]), codes >= 0
-    return replace(evidence, dependence=Dependence.of(len(forecast), time, clusters)[kept]), kept
+        outcomes, kept = ClassOutcomes.of(codes[codes >= 0], forecast[codes >= 0]), codes >= 0
+    return replace(outcomes, dependence=Dependence.of(len(forecast), time, clusters)[kept]), kept
