@@ -82,7 +82,7 @@ def test_isotonic_agrees_with_scikit_learn(rng):
     )
 
 
-def test_auto_mends_what_no_logistic_curve_can(rng):
+def test_auto_corrects_what_no_logistic_curve_can(rng):
     z = rng.normal(size=4000)
     truth = np.where(z > 1, 0.9, np.where(z > -1, 0.5, 0.4))
     y, f = rng.random(4000) < truth, ClassForecast(expit(z))

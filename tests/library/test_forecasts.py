@@ -148,6 +148,7 @@ def test_bad_input_is_named(call, message):
 def test_evaluation_does_not_import_torch():
     code = (
         "import sys, calibthesis.cli, calibthesis.plots, calibthesis.recalibrate;"
+        "import calibthesis.hdr, calibthesis.decisions;"
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

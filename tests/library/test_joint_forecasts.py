@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
@@ -128,9 +126,10 @@ def test_the_energy_score_of_one_target_is_the_crps(rng):
     )
 
 
-def test_the_energy_scores_memory_does_not_grow_with_the_draws():
+def test_the_energy_scores_memory_does_not_grow_with_the_draws(monkeypatch):
+    monkeypatch.setattr("calibthesis.forecasts._joint._BLOCK_VALUES", 2**16)
     f, peaks = correlated(10, 0), []
-    for draws in (400_000, 1_600_000):
+    for draws in (6400, 25_600):  # two blocks, and eight
         tracemalloc.start()
         metrics.energy_score(f.mean, f, n_draws=draws)
         peaks.append(tracemalloc.get_traced_memory()[1])
@@ -174,8 +173,3 @@ def test_without_a_density_the_rest_still_works(f):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
-
-
-def test_recalibration_and_decisions_do_not_import_torch():
-    code = "import sys, calibthesis.hdr, calibthesis.decisions; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -83,9 +83,8 @@ def test_expected_error_follows_the_square_root_law(rng, n_calibration, rows):
     assert test.expected == pytest.approx(0.313 / np.sqrt(rows), rel=0.04)
 
 
-@pytest.mark.parametrize("target", ["continuous", "counts", "three quantiles"])
-def test_true_forecasts_are_rejected_at_the_stated_rate(rng, target):
-    repeats, levels, rejected = 400, np.array([0.1, 0.3, 0.5, 0.7, 0.9]), []
+def rejections(rng, target, repeats):
+    levels, rejected = np.array([0.1, 0.3, 0.5, 0.7, 0.9]), []
     for seed in range(repeats):
         X = rng.random((300, 2))
         if target == "counts":
@@ -104,8 +103,18 @@ def test_true_forecasts_are_rejected_at_the_stated_rate(rng, target):
                 not curve.observed.between(curve.lower, curve.upper).all(),
             ]
         )
-    low, high = stats.binom.interval(0.999, repeats, 0.05)
-    assert low <= np.sum(rejected, axis=0).min() <= np.sum(rejected, axis=0).max() <= high
+    return np.sum(rejected, axis=0)
+
+
+def test_true_forecasts_are_rejected_at_the_stated_rate(rng, monkeypatch):
+    """A Monte Carlo test has the level 5% with 199 simulations, as with 1,999."""
+    monkeypatch.setattr("calibthesis.metrics._null_distribution.SIMULATIONS", 199)
+    counts = np.array(
+        [rejections(rng, t, 200) for t in ("continuous", "counts", "three quantiles")]
+    )
+    for found, repeats in [(counts, 200), (counts.sum(axis=0), 600)]:
+        low, high = stats.binom.interval(0.999, repeats, 0.05)
+        assert low <= found.min() <= found.max() <= high
 
 
 def test_groups_are_judged_like_separate_data(case):

@@ -119,7 +119,7 @@ def test_every_block_is_covered_through_jumps(rng):
 
 
 @pytest.mark.parametrize("mean", [0.2, 3])
-def test_exact_quantiles_of_counts_stay_and_wrong_ones_are_mended(rng, mean):
+def test_exact_quantiles_of_counts_stay_and_wrong_ones_are_corrected(rng, mean):
     rates = mean * rng.lognormal(0, 0.5, 2000)
     f = QuantileForecast(stats.poisson.ppf(LEVELS, rates[:, None]), LEVELS)
     y = rng.poisson(rates)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import isotonic_regression
 from scipy.special import expit
 from scipy.stats import binom, norm, poisson, ttest_rel
 
@@ -18,9 +19,24 @@ def standard(rows):
     return QuantileForecast(np.tile(norm.ppf(LEVELS), (rows, 1)), LEVELS)
 
 
-def within_promise(alarms):
-    """A true rate of 5% exceeds this one time in a hundred."""
-    return np.sum(alarms) <= binom.ppf(0.99, len(alarms), 0.05)
+def assert_five_percent(alarms, catches):
+    """Holds independent false alarms, shape (settings, trials), to a rate of 5%.
+
+    Each setting, and then all of them pooled, must pass a one-sided binomial test at the 1% level.
+    One setting alone shows only a gross excess. The pool must be large enough to fail nine times
+    in ten if the true rate is ``catches``.
+    """
+    alarms = np.asarray(alarms)
+    assert (alarms.sum(axis=1) <= binom.ppf(0.99, alarms.shape[1], 0.05)).all(), alarms.mean(axis=1)
+    most = binom.ppf(0.99, alarms.size, 0.05)
+    assert alarms.sum() <= most, alarms.mean()
+    assert binom.sf(most, alarms.size, catches) >= 0.9
+
+
+@pytest.fixture
+def few_simulations(monkeypatch):
+    """A Monte Carlo test keeps its level with fewer simulations, which leaves time for trials."""
+    monkeypatch.setattr("calibthesis.metrics._null_distribution.SIMULATIONS", 399)
 
 
 def rejects(case, dependence, rows, fault, seed):
@@ -28,18 +44,25 @@ def rejects(case, dependence, rows, fault, seed):
     return metrics.diagnose(y, f, X, seed, **keyword).verdict == "miscalibrated"
 
 
+def test_true_forecasts_are_rejected_no_more_often_than_stated(few_simulations):
+    alarms = [
+        [rejects(case, dependence, 300, "none", seed) for case in CASES for seed in range(8)]
+        for dependence in DEPENDENCES
+    ]
+    assert_five_percent(alarms, catches=0.095)
+
+
 @pytest.mark.parametrize("dependence", DEPENDENCES)
-def test_true_forecasts_are_seldom_rejected_and_wrong_ones_are(dependence):
-    assert within_promise([rejects(c, dependence, 300, "none", s) for c in CASES for s in range(8)])
-    for fault in ("shift", "spread"):
-        assert np.mean([rejects(case, dependence, 3000, fault, 0) for case in CASES]) >= 0.8
+@pytest.mark.parametrize("fault", ["shift", "spread"])
+def test_wrong_forecasts_are_rejected(few_simulations, dependence, fault):
+    assert np.mean([rejects(case, dependence, 3000, fault, 0) for case in CASES]) >= 0.8
 
 
-@pytest.mark.parametrize("dependence", ["serial", "clustered", "overlapping", "panel"])
-def test_each_test_and_band_allows_for_dependence(dependence, rng):
+def alarms_under(dependence, rng, trials):
+    """Returns the false alarms of the test, the worst group and the band, shape (3, trials)."""
     rows, alarms, naive = 1000, [], []
     f, X = standard(rows), rng.random((rows, 1))
-    for seed in range(60):
+    for seed in range(trials):
         if dependence == "overlapping":  # 24 steps ahead on a random walk
             y = np.convolve(rng.normal(size=rows + 23), np.ones(24), "valid") / np.sqrt(24)
             keyword = {"time": np.arange(rows)}
@@ -58,8 +81,14 @@ def test_each_test_and_band_allows_for_dependence(dependence, rng):
                 ((curve.observed < curve.lower) | (curve.observed > curve.upper)).any(),
             ]
         )
-    assert all(map(within_promise, np.transpose(alarms)))
-    assert np.mean(naive) > 0.25
+    assert np.mean(naive) > 0.25  # so the dependence is strong enough to matter
+    return np.transpose(alarms)
+
+
+def test_each_test_and_band_allows_for_dependence(few_simulations, rng):
+    dependences = ["serial", "clustered", "overlapping", "panel"]
+    for alarms in np.stack([alarms_under(d, rng, 90) for d in dependences], axis=1):
+        assert_five_percent(alarms, catches=0.105)
 
 
 def test_rows_need_not_be_in_order_nor_times_be_numbers(rng):
@@ -134,18 +163,37 @@ def test_a_class_that_was_ruled_out_and_came_is_a_fault():
     assert metrics.calibration_test([1] + [0] * 49 + [0] + [1] * 49, f).p_value < 0.001
 
 
+def leaves_its_band(curve):
+    return not curve.observed.between(curve.lower, curve.upper).all()
+
+
 @pytest.mark.parametrize("dependence", ["independent", "clustered"])
-def test_a_true_classifier_has_the_chance_error_and_stays_in_its_band(dependence):
-    ratios, leaves = [], []
+def test_a_true_classifier_has_the_expected_error_and_a_wrong_one_leaves_its_band(dependence):
+    ratios = []
     for seed in range(30):
         y, f, _, keyword = simulate("classes", "5 classes", dependence, 400, "none", seed)
-        test, curve = (g(y, f, **keyword) for g in (metrics.calibration_test, metrics.reliability))
+        test = metrics.calibration_test(y, f, **keyword)
         ratios.append(test.error / test.expected)
-        leaves.append(not curve.observed.between(curve.lower, curve.upper).all())
     assert np.mean(ratios) == pytest.approx(1, abs=0.15)
-    assert within_promise(leaves)
-    curve = metrics.reliability(*simulate("classes", "2 classes", dependence, 900, "spread", 0)[:2])
-    assert not curve.observed.between(curve.lower, curve.upper).all()
+    y, f, *_ = simulate("classes", "2 classes", dependence, 900, "spread", 0)
+    assert leaves_its_band(metrics.reliability(y, f))
+
+
+def test_a_true_classifier_stays_in_its_band(rng):
+    """For independent rows the band depends on the forecast alone, so one serves every trial."""
+    p = np.linspace(0.02, 0.98, 25)
+    y = rng.random((1000, 25, 16)) < p[:, None]
+    band = metrics.reliability(y[0].ravel(), ClassForecast(p.repeat(16)))
+    curves = np.array([isotonic_regression(shares).x for shares in y.mean(axis=2)])
+    assert_allclose(band.observed, curves[0])
+    outside = (curves < band.lower.to_numpy()) | (curves > band.upper.to_numpy())
+    assert_five_percent([outside.any(axis=1)], catches=0.08)
+
+
+def test_a_classifiers_band_allows_for_clusters():
+    cases = [simulate("classes", "5 classes", "clustered", 400, "none", s) for s in range(30)]
+    alarms = [leaves_its_band(metrics.reliability(y, f, **keyword)) for y, f, _, keyword in cases]
+    assert_five_percent([alarms], catches=0.3)
 
 
 def test_ignored_labels_and_a_vocabulary(rng):
@@ -209,16 +257,16 @@ def test_compare_is_the_paired_t_test_adjusted_for_the_number_of_models(rng):
     assert table.loc["same"].tolist() == table.loc[0].tolist()
 
 
-@pytest.mark.parametrize("dependence", DEPENDENCES)
-def test_intervals_of_a_comparison_cover(rng, dependence):
+def test_intervals_of_a_comparison_cover(rng):
     """The two models err equally, on either side. A third is really worse."""
     models = {m: QuantileForecast(standard(1000).quantiles + m, LEVELS) for m in (0.3, -0.3, 1)}
-    tables = [
-        metrics.compare(y, models, **k)
-        for y, k in (noise(dependence, (1000, 1), rng) for _ in range(200))
-    ]
-    assert within_promise([not t.low[-0.3] < 0 < t.high[-0.3] for t in tables])
-    assert np.mean([t.low[1] > 0 for t in tables]) > 0.95
+    alarms = []
+    for dependence in DEPENDENCES:
+        samples = (noise(dependence, (1000, 1), rng) for _ in range(200))
+        tables = [metrics.compare(y, models, **keyword) for y, keyword in samples]
+        alarms.append([not t.low[-0.3] < 0 < t.high[-0.3] for t in tables])
+        assert np.mean([t.low[1] > 0 for t in tables]) > 0.95
+    assert_five_percent(alarms, catches=0.09)
 
 
 @pytest.mark.parametrize(
@@ -241,6 +289,6 @@ def test_bad_input_is_named(call, message):
 @pytest.mark.parametrize(
     "shape", [lambda t: t > 0.4, lambda t: t > 0.85, lambda t: abs(t - 0.5) < 0.1, lambda t: 2 * t]
 )
-def test_a_gross_drift_is_not_taken_for_a_long_memory(rng, rows, shape):
+def test_a_gross_drift_is_not_taken_for_long_autocorrelation(rng, rows, shape):
     t = np.linspace(0, 1, rows)
     assert "drifting" in metrics.diagnose(rng.normal(4 * shape(t)), standard(rows), time=t).faults

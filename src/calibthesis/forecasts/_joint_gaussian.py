@@ -95,7 +95,7 @@ class JointGaussianForecast(JointForecast):
         return targets
 
     def _whiten(self, y: Array) -> Array:
-        """Returns whitened coordinates, which are standard normal if it is true."""
+        """Returns whitened coordinates, which are standard normal under the forecast."""
         if self._singular.any():
             row = self._singular.argmax()
             raise ValueError(f"forecast has no density: the covariance of row {row} is singular")

@@ -32,7 +32,7 @@ def replace_negligible(stds: Array, errors: Array) -> Array:
 
 
 def radii(y: Array, draws: Array, errors: Array) -> tuple[Array, Array]:
-    """Returns each observation's Mahalanobis distance, and half the covariance's log determinant."""
+    """Returns each observation's Mahalanobis distance, and half the log determinant."""
     points = np.concatenate([draws, y[:, None]], axis=1)
     squares, logs = _regularised_distances(points, draws.shape[1], errors)
     return np.sqrt(squares[:, -1]), logs

@@ -39,9 +39,8 @@ class BinaryEvents:
 
     def bias_bounds(self) -> Array:
         """Returns bounds on each event's frequency minus its probability, shape (2, E)."""
-        return np.stack(
-            [self.lower_outcomes.mean(0), self.upper_outcomes.mean(0)]
-        ) - self.stated.mean(0)
+        frequencies = np.stack([self.lower_outcomes.mean(0), self.upper_outcomes.mean(0)])
+        return frequencies - self.stated.mean(0)
 
     def bias(self) -> Array:
         """Returns each event's bias: the value within its bounds that is nearest to zero."""

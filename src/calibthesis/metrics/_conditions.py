@@ -60,13 +60,12 @@ def _range_conditions(name: str, present: pd.Series) -> tuple[Array, Array, list
 def _cut_points(present: pd.Series) -> list[Any]:
     """Returns cut points near equally spaced quantiles, each rounded to few digits."""
     shares = np.arange(1, _BINS) / _BINS
-    low, middle, high = (
-        present.quantile(shares + shift, interpolation="lower").tolist()
-        for shift in (-0.01, 0, 0.01)
-    )
+    levels = np.add.outer(shares, [-0.01, 0, 0.01]).ravel()
+    quantiles = present.quantile(levels, interpolation="lower").tolist()
+    low, middle, high = quantiles[0::3], quantiles[1::3], quantiles[2::3]
     if present.dtype.kind in "mM":
         return middle
-    roundings = ([float(f"{value:.{digits}g}") for digits in range(1, 17)] for value in middle)
+    roundings = ((float(f"{value:.{digits}g}") for digits in range(1, 17)) for value in middle)
     return [
         next((cut for cut in candidates if a <= cut <= b), value)
         for candidates, a, b, value in zip(roundings, low, high, middle, strict=True)

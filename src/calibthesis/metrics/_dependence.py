@@ -77,19 +77,13 @@ class Dependence:
         if self.clusters is not None:
             estimates.append(_cluster_robust_variance(centred, self.clusters))
         dof, iid_variance = min(f for _, f in estimates), np.square(centred).mean(axis=0)
-        effect = np.ones(len(iid_variance))
+        effect, total = np.ones(len(iid_variance)), iid_variance.sum()
         for robust_variance, _ in estimates:
-            pooled = (
-                robust_variance.sum() / iid_variance.sum()
-                if iid_variance.sum() > 1e-12
-                else len(centred) / (dof + 1)
-            )
+            pooled = robust_variance.sum() / total if total > 1e-12 else len(centred) / (dof + 1)
             by_kind = _ratio(same_kind @ robust_variance, same_kind @ iid_variance, pooled)
             effect += np.maximum(_ratio(robust_variance, iid_variance, 1), by_kind).clip(1) - 1
         if dof < _MIN_DOF and self.fallback:
-            return DesignEffect(
-                np.full(len(iid_variance), self.fallback.effect.max()), self.fallback.dof
-            )
+            return DesignEffect(np.full_like(effect, self.fallback.effect.max()), self.fallback.dof)
         return DesignEffect(effect, dof)
 
     def halves(self, rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -125,7 +119,7 @@ def periods(time: Array, count: int) -> Array:
 def _cluster_robust_variance(centred: Array, clusters: Array) -> tuple[Array, float]:
     """Returns the cluster-robust estimate of n Var(mean), and its degrees of freedom.
 
-    G / (G − 1) · Σ_g (Σ_{i ∈ g} e_i)² / n, for an effective number G of clusters
+    It is G / (G − 1) · Σ_g (Σ_{i ∈ g} e_i)² / n, for an effective number G of clusters.
     """
     count, squares = _effective_count(clusters), np.square(_group_sums(centred, clusters))
     # A rare event shows in few clusters. Satterthwaite's approximation allows for that.
@@ -148,21 +142,18 @@ def _long_run_variance(
     steps = np.unique(time, return_inverse=True)[1]
     sums, sizes = _group_sums(centred, steps), np.bincount(steps)
     detrended = _remove_breaks(sums, sizes, same_kind) if len(sums) > _MAX_COSINES else sums
-    resolvable = len(sums) / (
-        1 + _MIN_HALF_PERIOD * math.sqrt(_autocorrelation_time(detrended, same_kind) ** 2 - 1)
-    )
+    tau = _autocorrelation_time(detrended, same_kind)
+    resolvable = len(sums) / (1 + _MIN_HALF_PERIOD * math.sqrt(tau**2 - 1))
     # Noise can hide a slow component from the autocorrelations, so short series get few cosines.
     max_cosines = trends + np.clip(len(sums) / _STEPS_PER_COSINE, _MIN_COSINES, _MAX_COSINES)
-    frequencies = (
-        np.arange(trends, int(min(max_cosines, resolvable, _effective_count(steps) - 1))) + 1
-    )
+    highest = int(min(max_cosines, resolvable, _effective_count(steps) - 1))
+    frequencies = np.arange(trends, highest) + 1
     sums = detrended if trends else sums
     if not len(frequencies):
         return np.zeros(centred.shape[1]), 0
     cosines = np.cos(np.pi * np.outer(frequencies, (sizes.cumsum() - sizes / 2) / len(centred)))
-    return (np.square(cosines @ sums) / (cosines**2 @ sizes)[:, None]).mean(axis=0), len(
-        frequencies
-    )
+    squared_projections = np.square(cosines @ sums) / (cosines**2 @ sizes)[:, None]
+    return squared_projections.mean(axis=0), len(frequencies)
 
 
 def _remove_breaks(sums: Array, sizes: Array, same_kind: Array) -> Array:
@@ -212,9 +203,5 @@ def _effective_count(codes: Array) -> float:
 
 
 def _ratio(numerator: Array, denominator: Array, otherwise: float) -> Array:
-    return np.divide(
-        numerator,
-        denominator,
-        out=np.full(len(numerator), float(otherwise)),
-        where=denominator > 1e-12,
-    )
+    out = np.full(len(numerator), float(otherwise))
+    return np.divide(numerator, denominator, out=out, where=denominator > 1e-12)
