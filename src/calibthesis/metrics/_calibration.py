@@ -101,11 +101,11 @@ def calibration_test(
     time: Any = None,
     clusters: Any = None,
 ) -> CalibrationTest:
-    """Returns a Monte Carlo test of whether :func:`calibration_error` exceeds chance.
+    """Returns a test of whether :func:`calibration_error` exceeds what chance explains.
 
-    The error is compared with 1,999 simulated calibrated forecasts, so the least p-value is 0.0005.
-    For classes the p-value combines those of :func:`class_calibration`. To run several tests at one
-    family-wise error rate, use :func:`diagnose`.
+    It is a Monte Carlo test against 1,999 simulated calibrated forecasts, so the least p-value is
+    0.0005. For classes the p-value combines those of :func:`class_calibration`. To run several
+    tests at one family-wise error rate, use :func:`diagnose`.
 
     Rows count as independent unless ``time`` or ``clusters`` is given. The sample size is then
     divided by the design effect, estimated from the long-run or the cluster-robust variance of the

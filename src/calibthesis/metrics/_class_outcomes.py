@@ -116,9 +116,8 @@ class ClassOutcomes:
         trials = np.maximum(1, sizes / effect).astype(int)
         draws = generator(seed, "chance").binomial(trials, stated, (SIMULATIONS, len(sizes)))
         curves = np.array([_isotonic(shares, sizes) for shares in draws / trials]).round(12)
-        extreme_ranks = np.minimum(
-            *(rankdata(sign * curves, "max", axis=0) for sign in (1, -1))
-        ).min(1)
+        from_below, from_above = (rankdata(sign * curves, "max", axis=0) for sign in (1, -1))
+        extreme_ranks = np.minimum(from_below, from_above).min(axis=1)
         inner = curves[extreme_ranks >= np.quantile(extreme_ranks, 1 - confidence, method="lower")]
         lower, upper = inner.min(axis=0) - 1e-12, inner.max(axis=0) + 1e-12
         return table.assign(lower=lower, upper=upper).clip(0, 1)
@@ -143,11 +142,8 @@ class ClassOutcomes:
             bias, confidence = z_scores
         else:
             classes = z_scores[events.kinds == LOCATION]
-            bias, dispersion = (
-                -np.abs(classes[:-1]).max(),
-                [classes[-1], *z_scores[events.kinds == DISPERSION]],
-            )
-            confidence = max(dispersion, key=abs)
+            bias = -np.abs(classes[:-1]).max()
+            confidence = max([classes[-1], *z_scores[events.kinds == DISPERSION]], key=abs)
         names = ["too low" if bias > 0 else "too high"]
         names.append("underconfident" if confidence > 0 else "overconfident")
         return dominant_faults(dict(zip(names, np.abs([bias, confidence]), strict=True)), 3.5)

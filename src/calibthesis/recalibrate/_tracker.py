@@ -84,9 +84,8 @@ class Tracker:
         shifts = shifts.repeat(len(_SCALE_RATES), axis=1)
 
         # Scaling narrow rows far enough would blow the others up, so they are padded instead.
-        min_widths = errors * np.maximum(
-            _MIN_WIDTH, np.where(widths <= _NEGLIGIBLE * errors, miss_rate, 0)
-        )
+        negligible = widths <= _NEGLIGIBLE * errors
+        min_widths = errors * np.maximum(_MIN_WIDTH, np.where(negligible, miss_rate, 0))
         padding = np.maximum(min_widths - widths, 0)
         offsets, widths = offsets + padding[:, None] * self.normal, widths + padding
         errors, observed = np.where(errors > 0, errors, widths), observed & (widths > 0)
@@ -105,9 +104,8 @@ class Tracker:
         weights /= weights.sum(axis=1, keepdims=True)
 
         units = (widths * (weights * scales).sum(axis=1) + errors) / 2
-        return self._integral_control(
-            y, (weights[..., None] * experts).sum(axis=1), units[:, None] * self.gain
-        )
+        mixture = (weights[..., None] * experts).sum(axis=1)
+        return self._integral_control(y, mixture, units[:, None] * self.gain)
 
     def _scan(self, stage: str, step: Callable[..., Any], observed: Array, *columns: Any) -> Array:
         """Returns the state that corrects each row, and takes a step for each observed row."""
