@@ -9,6 +9,7 @@ dependencies:
   - charset-normalizer
   - dvc=3.67
   - ipykernel
+  - jinja2
   - joblib
   - jupyter-book=1.0.4
   - jupytext

@@ -1,6 +1,7 @@
 """Calibrated uncertainty: forecasts, their evaluation, and methods that improve them."""
 
 from calibthesis import _migrations, metrics  # noqa: F401
+from calibthesis.files import Predictions, read_predictions
 from calibthesis.forecasts import (
     ClassForecast,
     Forecast,
@@ -12,16 +13,23 @@ from calibthesis.forecasts import (
     QuantileForecast,
     SampleForecast,
 )
+from calibthesis.reports import Audit, Comparison, audit, compare
 
 __all__ = [
+    "Audit",
     "ClassForecast",
+    "Comparison",
     "Forecast",
     "GaussianForecast",
     "JointDensityForecast",
     "JointForecast",
     "JointGaussianForecast",
     "JointSampleForecast",
+    "Predictions",
     "QuantileForecast",
     "SampleForecast",
+    "audit",
+    "compare",
     "metrics",
+    "read_predictions",
 ]

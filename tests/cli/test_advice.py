@@ -106,17 +106,18 @@ def test_swapped_columns_head_the_verdict(run, rng):
 
 
 @pytest.mark.parametrize(("dependence", "option"), [("serial", "--time"), ("clustered", "--group")])
-def test_dependence_is_noticed_in_shuffled_rows(run, rng, dependence, option):
+def test_dependence_is_allowed_for_in_shuffled_rows(run, rng, dependence, option):
     y, keyword = noise(dependence, (N, 1), rng)
     (units,) = keyword.values()
     when = pd.to_datetime(units, unit="D") if option == "--time" else [f"s{u}" for u in units]
     found = run(
         "audit a.csv --target y --json", a=standard(y, unit=when).sample(frac=1, random_state=0)
     )
-    assert found["command"].endswith(f"{option} unit")
-    allowed = run(f"{found['command']} --json")
-    assert allowed["verdict"] == "consistent"
-    assert allowed["calibration_expected"] > 2 * found["calibration_expected"]
+    assert (found["verdict"], f"{option} unit" in found["notes"][0]) == ("consistent", True)
+    told = run(f"audit a.csv --target y {option} unit --json")
+    assert (found["p_value"], found["command"]) == (told["p_value"], told["command"])
+    ignored = run("audit a.csv --target y --ignore unit --json")
+    assert found["calibration_expected"] > 2 * ignored["calibration_expected"]
 
 
 def test_too_few_groups_give_no_verdict(run, rng):
@@ -150,8 +151,7 @@ def test_no_corrected_row_knows_an_observation_within_the_delay(run, rng, series
 
 def test_bounds_are_kept_and_harm_is_announced(run, rng):
     rain = pd.DataFrame({"y": rng.normal(size=300).clip(0), "mean": 0, "std": 1})
-    assert "--min 0" in run("audit rain.csv --target y --json", rain=rain)["command"]
-    run("audit rain.csv --target y --min 0 --recalibrate rain.csv --out o.csv")
+    run("audit rain.csv --target y --recalibrate rain.csv --out o.csv", rain=rain)
     assert pd.read_csv("o.csv").filter(like="q").min(axis=None) == 0
     right = standard(rng.normal(size=N), label=rng.integers(20, size=N).astype(str) + np.array("x"))
     printed = run(

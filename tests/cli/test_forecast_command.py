@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 from calibthesis.cli import main
-from calibthesis.cli.inputs import Inputs
-from calibthesis.cli.saved import Model, encode_model
+from calibthesis.files import FeatureSchema, SavedModel, encode_saved_model
 from calibthesis.quantile import AutoQuantileRegressor
 
 COMMAND = ["forecast", "train.csv", "--target", "y", "--new", "new.csv", "--epochs", "3"]
@@ -181,8 +180,8 @@ def test_a_saved_model_reads_and_predicts_as_the_run_that_saved_it(rows):
     ],
 )
 def test_a_spoilt_model_gets_one_line(rows, capsys, spoil, message):
-    inputs = Inputs("train.csv", {}, None, [], {}, {})
-    Path("m").write_bytes(spoil(encode_model(Model("y", None, [0.1, 0.9], inputs, {}))))
+    inputs = FeatureSchema("train.csv", {}, None, [], {}, {})
+    Path("m").write_bytes(spoil(encode_saved_model(SavedModel("y", None, [0.1, 0.9], inputs, {}))))
     rows.to_csv("new.csv")
     assert main(["forecast", "--model", "m", "--new", "new.csv", "--out", "out.csv"]) == 1
     (line,) = capsys.readouterr().err.splitlines()

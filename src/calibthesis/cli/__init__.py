@@ -27,7 +27,6 @@ _EXTRAS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a subcommand and returns its exit status. Bad input gets one line on stderr."""
     options = _parser().parse_args(arguments)
-    options.arguments = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a label
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -40,8 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         return _fail("out of memory; try fewer rows or columns")
     except KeyboardInterrupt:
-        resumable = options.command == "chapter"
-        return _fail("interrupted" + "; run the command again to resume" * resumable, 130)
+        resume = "; run the command again to resume" if options.command == "chapter" else ""
+        return _fail(f"interrupted{resume}", 130)
     return 0
 
 

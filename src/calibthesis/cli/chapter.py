@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import yaml
 
+from calibthesis import files
 from calibthesis._checks import check_choice
-from calibthesis.cli import files
-from calibthesis.cli.verdict import show
+from calibthesis.cli._printing import show
 from calibthesis.data.catalogue import add_own
 from calibthesis.pipeline import project
 from calibthesis.pipeline.agreement import moved
@@ -23,7 +22,7 @@ _TABLES = {  # the parameters that --table sets
     "lbc": ["datasets", "variant_datasets"],
     "hdr": ["datasets", "mixture_datasets"],
 }
-_LEAST_ROWS, _MOST_LABELS = 200, 30
+_READING = ("ignore", "text", "sheet", "encoding", "decimal", "dates")
 
 
 def run(options: Namespace) -> None:
@@ -46,34 +45,22 @@ def run(options: Namespace) -> None:
 
 
 def _own_table(options: Namespace, overrides: dict[str, Any]) -> dict[str, list[str]]:
-    """Some methods take numbers alone, so labels become indicators and gaps are filled."""
+    """Returns the parameters that run the chapter on the user's table, once it is catalogued."""
     chapter, (file, *wanted) = options.name, options.table
     check_choice(chapter, "with --table, the chapter", _TABLES)
     if not wanted or (len(set(wanted)) > 1) != (chapter == "hdr"):
         count = "two or more target columns" if chapter == "hdr" else "one target column"
         raise ValueError(f"for {chapter}, --table takes a file and {count}")
-    table = files.read_file(Path(file), options, wanted)
-    targets = list(dict.fromkeys(map(table.require, wanted)))
-    table.drop_rows_without(targets)
-    if len(table) < _LEAST_ROWS:
-        raise table.error(f"a chapter needs {_LEAST_ROWS} rows with a target, not {len(table)}")
-    kinds = files.feature_kinds(table, targets, options.ignore)
-    X = files.features(table, kinds)
-    for name, kind in kinds.items():
-        if kind == "dates" or (kind == "text" and X[name].nunique() > _MOST_LABELS):
-            table.notes.append(f"{name!r} holds dates or too many labels, and is left out")
-            del X[name]
-    if X.empty:
-        raise table.error("it has no columns to predict from")
-    X = pd.get_dummies(X.fillna(X.median(numeric_only=True))).astype(float)
+    reading = files.Options.of(target=wanted, **{name: getattr(options, name) for name in _READING})
+    targets, y, X, notes = files.read_numeric_set(path := Path(file), reading)
     rows = X.set_axis([f"x{k}" for k in range(X.shape[1])], axis=1)
-    columns = {f"y{k}": table.numbers(name) for k, name in enumerate(targets)}
-    about = f"{', '.join(targets)} in {table.path.name}."
+    columns = {f"y{k}": values for k, values in enumerate(y.T)}
+    about = f"{', '.join(targets)} in {path.name}."
     name = add_own(rows.assign(**columns), list(columns), about)
     most = (project.parameters(chapter, options.profile) | overrides).get("max_rows")
-    if isinstance(most, int) and most < len(table):
-        table.notes.append(f"the chapter samples {most:,} rows; --set max_rows=null takes them all")
-    show("\n".join([f"Read {len(table):,} rows, under the name {name}.", *files.notes(table)]))
+    if isinstance(most, int) and most < len(y):
+        notes.append(f"The chapter samples {most:,} rows; --set max_rows=null takes them all.")
+    show("\n".join([f"Read {len(y):,} rows, under the name {name}.", *notes]))
     return {parameter: [name] for parameter in _TABLES[chapter]}
 
 

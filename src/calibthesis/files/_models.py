@@ -1,7 +1,7 @@
 """Several models' predictions, on the rows and levels that all of them have."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from os import PathLike
 from pathlib import Path
@@ -16,7 +16,7 @@ from calibthesis.files._options import Options, as_path
 from calibthesis.files._source import Source, find_sources, open_files
 from calibthesis.files._wording import counted, listed
 from calibthesis.files.layouts import Layout
-from calibthesis.files.tables import notes_of
+from calibthesis.files.tables import Table, notes_of
 from calibthesis.forecasts import ClassForecast, QuantileForecast
 
 
@@ -32,9 +32,16 @@ class Models:
     clusters: Array | None
     layouts: dict[str, Layout]  # the columns and levels that each was read from
     notes: list[str]
+    table: Table  # the first model's
+    rows: dict[str, Array] = field(default_factory=dict)  # of the models that lack many of the n
 
     def __len__(self) -> int:
         return len(self.y)
+
+    def column(self, name: str) -> pd.Series:
+        """Returns any column of the first model's file, named as it is there."""
+        name = self.table.require(name)
+        return pd.Series(self.table.values(name, self.table.kind(name)), name=name)
 
 
 def read_models(
@@ -72,7 +79,8 @@ def read_models(
     notes += [f"{source.name}: {note}." for source in sources for note in source.table.notes]
     layouts = {source.name: source.layout for source in sources}
     y = np.array(y[usable].tolist())
-    return Models(sources[0].targets[0], y, forecasts, *covariates, layouts, notes + pairing)
+    target, table = sources[0].targets[0], sources[0].table
+    return Models(target, y, forecasts, *covariates, layouts, notes + pairing, table)
 
 
 def _file_names(paths: list[Path]) -> list[str]:

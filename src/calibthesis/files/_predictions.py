@@ -58,6 +58,9 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.y)
 
+    def __contains__(self, column: str) -> bool:
+        return self._source.table.find(column) is not None
+
     def __repr__(self) -> str:
         return f"<Predictions for {counted(len(self), 'row')}: {self.description}>"
 

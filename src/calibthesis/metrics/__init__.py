@@ -10,7 +10,9 @@ or ``_binary_events`` (likelihood ratios), with design effects from ``_dependenc
 
 The public calls are in ``_calibration`` (all rows), ``_groups`` (given groups), ``_worst_group`` (a
 search over ``_conditions``), ``_projections`` (joint forecasts) and ``_classification`` (binned
-reliability). ``_evaluate`` and ``_diagnose`` combine them.
+reliability). ``_evaluate`` and ``_diagnose`` combine them; the latter first
+prepares an ``_evaluation_set`` by ``_screening`` it for ``_duplicates`` and for ``_undeclared``
+dependence.
 """
 
 from calibthesis.metrics._calibration import (

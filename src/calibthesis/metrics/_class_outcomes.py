@@ -14,7 +14,7 @@ from calibthesis._checks import Array
 from calibthesis._random import Seed, generator
 from calibthesis.forecasts import ClassForecast
 from calibthesis.metrics._binary_events import DISPERSION, LOCATION, BinaryEvents, simes
-from calibthesis.metrics._classification import equal_width_bins, top_label
+from calibthesis.metrics._classification import Bins, bin_means, equal_width_bins, top_label
 from calibthesis.metrics._dependence import Dependence, periods
 from calibthesis.metrics._null_distribution import SIMULATIONS, CalibrationTest
 from calibthesis.metrics._quantile_ranks import dominant_faults
@@ -180,18 +180,11 @@ class ClassOutcomes:
     def _bins(self, k: int) -> Array:
         return equal_width_bins(self.stated[:, k], _BINS)
 
-    def _binned(self, k: int, bins: Array) -> tuple[Array, Array, Array]:
-        """Returns the size, mean probability and observed frequency of each occupied bin."""
-        sizes = np.bincount(bins)
-        stated, observed = (
-            np.bincount(bins, values[:, k])[sizes > 0] / sizes[sizes > 0]
-            for values in (self.stated, self.happened)
-        )
-        return sizes[sizes > 0], stated.clip(0, 1), observed
+    def _binned(self, k: int, bins: Array) -> Bins:
+        return bin_means(self.stated[:, k], self.happened[:, k], bins)
 
     def _ece(self, k: int) -> float:
-        sizes, stated, observed = self._binned(k, self._bins(k))
-        return float(sizes @ np.abs(observed - stated) / len(self))
+        return self._binned(k, self._bins(k)).ece
 
     def _expected_ece(self, k: int, random_state: Seed, n_calibration: int | None) -> float:
         """Returns the mean ECE under calibration, by parametric bootstrap."""

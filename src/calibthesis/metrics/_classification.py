@@ -1,6 +1,6 @@
 """The binned reliability table and expected calibration error (ECE) of a classifier."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,27 @@ from scipy.special import bdtrik
 
 from calibthesis._checks import Array, as_count, as_floats
 from calibthesis.forecasts._class import ClassForecast, class_observations
+
+
+class Bins(NamedTuple):
+    """The size, mean probability and observed frequency of each occupied bin."""
+
+    size: Array
+    confidence: Array
+    frequency: Array
+
+    @property
+    def ece(self) -> float:
+        return float(self.size @ np.abs(self.frequency - self.confidence) / self.size.sum())
+
+
+def bin_means(probabilities: Array, happened: Array, bins: Array) -> Bins:
+    sizes = np.bincount(bins)
+    stated, observed = (
+        np.bincount(bins, values)[sizes > 0] / sizes[sizes > 0]
+        for values in (probabilities, happened)
+    )
+    return Bins(sizes[sizes > 0], stated.clip(0, 1), observed)
 
 
 def as_labels(y: Any) -> Any:
@@ -51,14 +72,12 @@ def classification_reliability(
         0      4        0.75       0.75   0.25    1.0
     """
     confidence, happened = _confidence_and_outcome(y, probabilities)
-    index = equal_width_bins(confidence, as_count(bins, "bins"))
-    grouped = pd.DataFrame({"confidence": confidence, "frequency": happened}).groupby(index)
-    table = grouped.mean()
-    table.insert(0, "count", grouped.size())
+    binned = bin_means(confidence, happened, equal_width_bins(confidence, as_count(bins, "bins")))
+    table = pd.DataFrame(binned._asdict()).rename(columns={"size": "count"})
     count, p = table["count"], table["confidence"]
     for end, level in (("lower", 0.025), ("upper", 0.975)):
         table[end] = (np.ceil(bdtrik(level, count, p)) / count).where((p > 0) & (p < 1), p)
-    return table.reset_index(drop=True)
+    return table
 
 
 def classification_calibration_error(
@@ -74,8 +93,8 @@ def classification_calibration_error(
         >>> classification_calibration_error([0, 1], [[0.75, 0.25], [0.75, 0.25]])
         0.25
     """
-    table = classification_reliability(y, probabilities, bins=bins)
-    return float(np.average((table.frequency - table.confidence).abs(), weights=table["count"]))
+    confidence, happened = _confidence_and_outcome(y, probabilities)
+    return bin_means(confidence, happened, equal_width_bins(confidence, as_count(bins, "bins"))).ece
 
 
 def _confidence_and_outcome(y: ArrayLike, given: ArrayLike | ClassForecast) -> tuple[Array, Array]:

@@ -62,7 +62,7 @@ def compare(
     """
     if not isinstance(forecasts, Mapping) or len(forecasts) < 2:
         raise ValueError("forecasts must hold two or more by name, as in {'old': f, 'new': g}")
-    score = score or _default_score([*forecasts.values()], random_state)
+    score = score or default_score([*forecasts.values()], random_state)[1]
     scores = np.column_stack([score(y, f, average=False) for f in forecasts.values()])
     if (infinite := np.isinf(scores).any(axis=0)).any():
         raise ValueError(f"the score of {[*forecasts][infinite.argmax()]!r} is infinite")
@@ -94,15 +94,18 @@ def compare(
     return pd.DataFrame(columns, pd.Index([*forecasts], name="name", tupleize_cols=False))
 
 
-def _default_score(forecasts: list[SupportedForecast], random_state: Seed) -> Callable[..., Array]:
+def default_score(
+    forecasts: list[SupportedForecast], random_state: Seed
+) -> tuple[str, Callable[..., Array]]:
+    """Returns the name of the score by which such forecasts are compared, and the score."""
     if isinstance(forecasts[0], ClassForecast):
-        return brier_score
+        return "brier_score", brier_score
     if isinstance(forecasts[0], JointForecast):
-        return partial(energy_score, random_state=random_state)
+        return "energy_score", partial(energy_score, random_state=random_state)
     grids = [f.levels for f in forecasts if isinstance(f, QuantileForecast)]
     shared, *others = grids or [PERCENTILES]
     for levels in others:
         shared = shared[np.abs(shared[:, None] - levels).min(axis=1) <= LEVEL_TOLERANCE]
     if not len(shared):
         raise ValueError("the forecasts share no level; pass score=metrics.crps to compare them")
-    return partial(check_score, levels=shared)
+    return "check_score", partial(check_score, levels=shared)

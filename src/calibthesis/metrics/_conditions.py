@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,47 @@ _BINS = 20
 
 
 @dataclass(frozen=True)
+class Condition:
+    """That a feature is in the range (low, high], equals a label or does not, or is missing."""
+
+    feature: str
+    relation: Literal["in", "=", "≠", "missing"]
+    value: Any = None  # a label, or the range's ends, with None for one that is open
+
+    def holds(self, column: pd.Series) -> Array:
+        if self.relation == "missing":
+            return column.isna().to_numpy()
+        if self.relation == "in":
+            low, high = self.value
+            inside = (low is None or column > low) & (high is None or column <= high)
+        else:
+            inside = column.isin([self.value]) == (self.relation == "=")
+        return (inside & column.notna()).to_numpy(dtype=bool, na_value=False)
+
+    def __str__(self) -> str:
+        if self.relation == "missing":
+            return f"{self.feature} is missing"
+        if isinstance(self.value, bool | np.bool_) and self.relation == "=":
+            return self.feature if self.value else f"not {self.feature}"
+        if self.relation != "in":
+            return f"{self.feature} {self.relation} {self.value}"
+        low, high = (str(end).removesuffix(".0").removesuffix(" 00:00:00") for end in self.value)
+        if self.value[0] is None:
+            return f"{self.feature} ≤ {high}"
+        return (
+            f"{self.feature} > {low}"
+            if self.value[1] is None
+            else f"{low} < {self.feature} ≤ {high}"
+        )
+
+
+@dataclass(frozen=True)
 class Conditions:
     """A feature cut into B bins, and C conditions that each select some of the bins."""
 
     bins: Array  # (n,), each row's bin
     membership: Array  # (C, B)
-    descriptions: list[str]
+    each: list[Condition]
 
     def mask(self, condition: int) -> Array:
         return self.membership[condition][self.bins]
@@ -29,32 +64,25 @@ def conditions_on(name: str, column: pd.Series) -> Conditions:
     missing = column.isna().to_numpy()
     present = column[~missing]
     if column.dtype.kind in "iufmM" and present.nunique() > 2:
-        present_bins, membership, descriptions = _range_conditions(name, present)
+        present_bins, membership, each = _range_conditions(name, present)
     else:
-        present_bins, membership, descriptions = _category_conditions(name, present)
+        present_bins, membership, each = _category_conditions(name, present)
     bins = np.full(len(column), membership.shape[1], dtype=np.int8)
     bins[~missing] = present_bins
     membership = np.pad(membership, ((0, 1), (0, 1)))
     membership[-1, -1] = True
-    return Conditions(bins, membership, [*descriptions, f"{name} is missing"])
+    return Conditions(bins, membership, [*each, Condition(name, "missing")])
 
 
-def _range_conditions(name: str, present: pd.Series) -> tuple[Array, Array, list[str]]:
+def _range_conditions(name: str, present: pd.Series) -> tuple[Array, Array, list[Condition]]:
     cuts = sorted(set(_cut_points(present)))
-    shown = [str(cut).removesuffix(".0").removesuffix(" 00:00:00") for cut in cuts]
     spans = list(combinations(range(len(cuts) + 2), 2))
     spans.remove((0, len(cuts) + 1))
-    descriptions = []
-    for start, stop in spans:
-        if start == 0:
-            descriptions.append(f"{name} ≤ {shown[stop - 1]}")
-        elif stop > len(cuts):
-            descriptions.append(f"{name} > {shown[start - 1]}")
-        else:
-            descriptions.append(f"{shown[start - 1]} < {name} ≤ {shown[stop - 1]}")
+    edges = [None, *cuts, None]
+    each = [Condition(name, "in", (edges[start], edges[stop])) for start, stop in spans]
     index, ends = np.arange(len(cuts) + 1), np.array(spans)
     membership = (ends[:, :1] <= index) & (index < ends[:, 1:])
-    return pd.Index(cuts).searchsorted(present), membership, descriptions
+    return pd.Index(cuts).searchsorted(present), membership, each
 
 
 def _cut_points(present: pd.Series) -> list[Any]:
@@ -72,16 +100,14 @@ def _cut_points(present: pd.Series) -> list[Any]:
     ]
 
 
-def _category_conditions(name: str, present: pd.Series) -> tuple[Array, Array, list[str]]:
+def _category_conditions(name: str, present: pd.Series) -> tuple[Array, Array, list[Condition]]:
     codes, labels = pd.factorize(present)
     common = np.argsort(-np.bincount(codes), kind="stable")[:_BINS]
     bin_of = np.full(len(labels), len(common))
     bin_of[common] = np.arange(len(common))
     membership = np.eye(len(common), len(common) + 1, dtype=bool)
-    if pd.api.types.infer_dtype(present) == "boolean":
-        return bin_of[codes], membership, [name if labels[i] else f"not {name}" for i in common]
-    descriptions = [f"{name} = {labels[i]}" for i in common]
+    each = [Condition(name, "=", labels[i]) for i in common]
     if len(labels) > 2:
         membership = np.vstack([membership, ~membership])
-        descriptions += [f"{name} ≠ {labels[i]}" for i in common]
-    return bin_of[codes], membership, descriptions
+        each += [Condition(name, "≠", labels[i]) for i in common]
+    return bin_of[codes], membership, each

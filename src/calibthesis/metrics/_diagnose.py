@@ -1,16 +1,18 @@
 """One verdict on a forecast, and the names of its faults."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibthesis._checks import Array, as_probability, as_table
+from calibthesis._checks import Array, as_probability
 from calibthesis._random import Seed
 from calibthesis.metrics._binary_events import combined_p_value
-from calibthesis.metrics._dependence import periods
+from calibthesis.metrics._dependence import Dependence, periods
+from calibthesis.metrics._evaluation_set import EvaluationSet
 from calibthesis.metrics._outcomes import Outcomes, SupportedForecast, reduce_to_outcomes
+from calibthesis.metrics._screening import event_residuals, screen
 from calibthesis.metrics._worst_group import WorstGroup, search_groups
 
 _TEST_WEIGHTS = {"overall": 2, "local": 1, "drifting": 1}  # of the weighted Bonferroni correction
@@ -67,7 +69,10 @@ def diagnose(
     holds its share of all rows; for classes it is :func:`calibration_test`. The ``local`` test is
     :func:`worst_group`, and needs ``X``. The ``drifting`` test needs ``time``, and cuts the rows
     into six periods, and compares earlier ones with later ones and each with the rest.
-    Other arguments are those of :func:`evaluate`.
+
+    Rows that are plainly copies of others are left out. If errors are alike along a date in ``X``,
+    or within most labels of a column that has twenty or more, that column is taken as the ``time``
+    or the ``clusters``. Other arguments are those of :func:`evaluate`.
 
     Example:
         >>> from calibthesis import GaussianForecast
@@ -76,16 +81,33 @@ def diagnose(
         >>> found.verdict, found.faults
         ('miscalibrated', ['too wide'])
     """
-    significance = as_probability(significance, "significance")
+    whole = EvaluationSet.of("y", y, forecast, X, time, clusters)
+    (rows,) = screen([whole], random_state).sets
+    found = diagnose_screened(rows, random_state, significance, n_calibration, levels)
+    Dependence.of(len(rows), rows.time, rows.clusters).warn_if_unknown(found.p_value)
+    if found.worst_group and len(rows) < len(forecast):
+        worst = replace(found.worst_group, mask=found.worst_group.contains(X))
+        return replace(found, worst_group=worst)
+    return found
+
+
+def diagnose_screened(
+    rows: EvaluationSet,
+    random_state: Seed,
+    significance: float = 0.05,
+    n_calibration: int | None = None,
+    levels: ArrayLike | None = None,
+) -> Diagnosis:
+    """Returns the diagnosis of rows as they are, with no search for copies or for dependence."""
+    significance, forecast = as_probability(significance, "significance"), rows.forecast
     outcomes, kept = reduce_to_outcomes(
-        y, forecast, levels, random_state, time, clusters, n_calibration
+        rows.y, forecast, levels, random_state, rows.time, rows.clusters, n_calibration
     )
     p_values, sizes, worst = {"overall": outcomes.p_value(n_calibration)}, {}, None
-    if X is not None:
-        table = as_table(X, len(forecast))
+    if (table := rows.features) is not None:
         worst, held_out = search_groups(outcomes, kept, table, random_state, n_calibration)
         p_values["local"] = worst.p_value
-        sizes["local"] = _contrast(outcomes[held_out], worst.mask[kept][held_out])
+        sizes["local"] = _contrast(outcomes[held_out], worst.mask[held_out])
     if outcomes.dependence.time is not None:
         p_values["drifting"], sizes["drifting"] = _drift(outcomes, outcomes.dependence.time)
     total = sum(_TEST_WEIGHTS[name] for name, p in p_values.items() if not np.isnan(p))
@@ -95,7 +117,6 @@ def diagnose(
     p = min((value for value in p_values.values() if not np.isnan(value)), default=np.nan)
     if np.isnan(p_values["overall"]) and not p < significance:  # a gross drift may still show
         p = np.nan
-    outcomes.dependence.warn_if_unknown(p)
 
     events = outcomes.events()
     rejected = {name for name, value in p_values.items() if value < significance}
@@ -108,8 +129,10 @@ def diagnose(
         faults.insert(0 if crossed > 0.9 else len(faults), "crossed")
     verdict = "miscalibrated" if faults else "undecided" if np.isnan(p) else "consistent"
     design_effect = events.design_effect()
-    rows = float(len(outcomes) / design_effect.effect.mean()) if design_effect.known else np.nan
-    return Diagnosis(verdict, faults, p, p_values, rows, worst)
+    effective = (
+        float(len(outcomes) / design_effect.effect.mean()) if design_effect.known else np.nan
+    )
+    return Diagnosis(verdict, faults, p, p_values, effective, worst)
 
 
 def serial_correlation(y: ArrayLike, forecast: SupportedForecast, random_state: Seed = 0) -> float:
@@ -124,8 +147,7 @@ def serial_correlation(y: ArrayLike, forecast: SupportedForecast, random_state: 
         >>> serial_correlation([-9, -9, 9, 9], GaussianForecast(np.zeros(4), np.ones(4)))
         0.25
     """
-    events = reduce_to_outcomes(y, forecast, None, random_state)[0].events()
-    residuals = events.outcomes - events.stated
+    residuals = event_residuals(y, forecast, random_state)
     residuals -= residuals.mean(axis=0)
     return float(np.sum(residuals[1:] * residuals[:-1]) / max(np.sum(residuals**2), 1e-12))
 

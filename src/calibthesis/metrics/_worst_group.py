@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from calibthesis._checks import Array, as_count, as_probability, as_table
 from calibthesis._random import Seed, generator
 from calibthesis.metrics._binary_events import BinaryEvents
-from calibthesis.metrics._conditions import Conditions, conditions_on
+from calibthesis.metrics._conditions import Condition, Conditions, conditions_on
 from calibthesis.metrics._null_distribution import bin_probabilities, p_value
 from calibthesis.metrics._outcomes import Outcomes, SupportedForecast, reduce_to_outcomes
 from calibthesis.metrics._quantile_ranks import QuantileRanks
@@ -47,6 +47,19 @@ class WorstGroup:
     p_value: float
     faults: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
+    _conditions: tuple[Condition, ...] | None = field(default=None, repr=False)
+
+    def contains(self, X: Any) -> Array:
+        """Returns whether each row of other features is in the region, shape :math:`(n,)`."""
+        if self._conditions is None:
+            raise ValueError("this group was stored without its conditions; search again")
+        table = as_table(X).rename(columns=str)
+        inside = np.ones(len(table), dtype=bool)
+        for condition in self._conditions:
+            if condition.feature not in table:
+                raise ValueError(f"X lacks the column {condition.feature!r}")
+            inside &= condition.holds(table[condition.feature])
+        return inside
 
 
 def worst_group(
@@ -137,17 +150,18 @@ def search_groups(
     elif len(searched):
         values, statistic = _bias_terms(outcomes[searched].events()), _max_standardised_bias
     if len(searched):
-        seen = [Conditions(f.bins[kept][searched], f.membership, f.descriptions) for f in features]
+        seen = [Conditions(f.bins[kept][searched], f.membership, f.each) for f in features]
         min_rows = max(_MIN_ROWS, min_fraction * len(searched))
         region = _BeamSearch(seen, values, statistic, min_rows).run(max_conditions)
-    description = (
-        " and ".join(features[f].descriptions[c] for f, c in sorted(region.items())) or "all rows"
-    )
-    mask = _mask(features, region, len(table))
+    conditions = tuple(features[f].each[c] for f, c in sorted(region.items()))
+    description = " and ".join(map(str, conditions)) or "all rows"
+    mask, names = _mask(features, region, len(table)), tuple(c.feature for c in conditions)
 
     if not len(tested := outcomes[held_out[mask[kept][held_out]]]):
         unknown = np.nan if outcomes.dependence else 1.0
-        return WorstGroup(description, mask, np.nan, np.nan, unknown), held_out
+        return WorstGroup(
+            description, mask, np.nan, np.nan, unknown, (), names, conditions
+        ), held_out
     if tested.dependence:
         whole = outcomes[held_out].events().design_effect()
         tested = replace(tested, dependence=replace(tested.dependence, fallback=whole))
@@ -160,8 +174,8 @@ def search_groups(
             sums = np.vstack([tested.counts()[0], simulated]) @ basis
             statistics = np.linalg.norm(sums[:, 1:], axis=1) / sums[:, 0]
             p = p_value(statistics[0], statistics[1:])
-    faults, names = tuple(tested.faults()), tuple(str(table.columns[f]) for f in sorted(region))
-    return WorstGroup(description, mask, test.error, test.expected, p, faults, names), held_out
+    found = test.error, test.expected, p, tuple(tested.faults())
+    return WorstGroup(description, mask, *found, names, conditions), held_out
 
 
 def _bias_terms(events: BinaryEvents) -> Array:

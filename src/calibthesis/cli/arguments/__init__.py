@@ -1,13 +1,15 @@
-"""Options, apart from their commands so that ``--help`` loads little. Those here are shared."""
+"""The options of the commands. Those here are shared."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from calibthesis._checks import Array, as_grid
+from calibthesis.files import Options
+from calibthesis.reports._correction import LEVELS
 
-LEVELS = (0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975)
 DENSE_LEVELS = (0.025, *(k / 20 for k in range(1, 20)), 0.975)
 LEVELS_IN_WORDS = " ".join(map(str, LEVELS))
 
@@ -18,10 +20,15 @@ def chosen_levels(levels: Sequence[float]) -> Array:
     return as_grid(levels, "--levels")
 
 
+def reading_keywords(options: Namespace) -> dict[str, Any]:
+    """Returns the options that say how to read the files, as ``read_predictions`` takes them."""
+    return {f.name: getattr(options, f.name) for f in fields(Options) if hasattr(options, f.name)}
+
+
 def add_prediction_options(parser: ArgumentParser) -> None:
     """What ``audit`` and ``compare`` share: their output, and where the predictions are."""
     parser.add_argument("--truth", type=Path, metavar="FILE", help="a file of the observations")
-    parser.add_argument("--time", metavar="COL", help="orders rows whose errors may run on")
+    parser.add_argument("--time", metavar="COL", help="orders rows with autocorrelated errors")
     parser.add_argument("--group", metavar="COL", help="labels rows whose errors may be shared")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--report", type=Path, metavar="FILE", help="write a page with plots")
@@ -50,9 +57,7 @@ def add_prediction_options(parser: ArgumentParser) -> None:
 
 
 def add_shared_options(parser: ArgumentParser, new_rows: bool = True) -> None:
-    parser.add_argument(
-        "--seed", type=whole_number, default=0, metavar="N", help="seeds all chance"
-    )
+    parser.add_argument("--seed", type=whole_number, default=0, metavar="N", help="the random seed")
     add_reading_options(parser, new_rows)
 
 

@@ -32,7 +32,7 @@ def add_audit_options(parser: ArgumentParser) -> None:
     correcting.add_argument("--recalibrate", type=Path, metavar="NEW", help="those to correct")
     correcting.add_argument("--out", type=Path, metavar="FILE", help="where they go")
     add_levels(correcting, f"the levels to write; by default those supplied, or {LEVELS_IN_WORDS}")
-    add_list(correcting, "--by", "correct each label, or range of values, of these apart")
+    add_list(correcting, "--by", "correct by these, in place of the faulty groups that are found")
     correcting.add_argument("--min", type=float, metavar="X", help="the target's least value")
     correcting.add_argument("--max", type=float, metavar="X", help="the target's greatest value")
     correcting.add_argument(
