@@ -51,7 +51,9 @@ def measure(name, tokens, vocabulary):
 
 
 def compare(tokens=TOKENS, vocabulary=VOCABULARY, repeats=REPEATS):
-    names = [PLAIN, *[CHUNKED] * hasattr(functional, "linear_cross_entropy"), LOG, OURS]
+    names = [PLAIN, CHUNKED, LOG, OURS]
+    if not hasattr(functional, "linear_cross_entropy"):
+        names.remove(CHUNKED)
     context = get_context("forkserver")
     context.set_forkserver_preload(["calibthesis.language"])
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:

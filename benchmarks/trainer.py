@@ -57,7 +57,7 @@ def main():
     for threads in (1, 2):
         torch.set_num_threads(threads)
         time = side_by_side(rivals, repeats=3) / STEPS * 1e6
-        label = f"{threads} thread{'s' * (threads > 1)}"
+        label = "1 thread" if threads == 1 else f"{threads} threads"
         rows += [
             (f"Paper's recipe, {label}", f"{time['recipe']:.0f} µs", ""),
             (f"Monotone head alone, {label}", f"{time[1]:.0f} µs", ""),

@@ -5,8 +5,8 @@ from fnmatch import fnmatch
 HOOKS = ("forward", "extra_repr", "score", "features", "score_moments")
 
 
-def skip_borrowed(app, what, name, member, *_):
-    """Members whose only documentation is another library's boilerplate, or a base class's hook."""
+def skip_inherited(app, what, name, member, *_):
+    """True for a member with only inherited documentation, or None to let autodoc decide."""
     from_sklearn = fnmatch(name, "set_*_request")
     inherited = name in HOOKS and not member.__doc__
     return from_sklearn or inherited or None
@@ -22,6 +22,6 @@ def drop_thebe(app, page, template, context, tree):
 
 
 def setup(app):
-    app.connect("autodoc-skip-member", skip_borrowed)
+    app.connect("autodoc-skip-member", skip_inherited)
     app.connect("html-page-context", drop_thebe, priority=999)
     return {"parallel_read_safe": True}

@@ -8,20 +8,20 @@ from pathlib import Path
 import nbformat
 from bs4 import BeautifulSoup
 
-from calibthesis.pipeline.page import detach
+from calibthesis.pipeline.page import make_self_contained
 
 
 def prose(page: Path) -> list[str]:
-    """What stands before, between and after the page's code cells."""
+    """The HTML before, between and after the page's code cells."""
     article = BeautifulSoup(page.read_text("utf-8"), "html.parser").article
     for clutter in article.select(".headerlink, svg"):
         clutter.decompose()
     for formula in article.select(".math"):
         number = formula.select_one(".eqno")
         tag = rf"\tag{{{number.extract().text.strip('()')}}}" if number else ""
-        mark = "$" if formula.name == "span" else "$$"
-        formula.string = f"{mark}{formula.text.strip()[2:-2].strip()}{tag}{mark}"
-    detach(article, page.parent)
+        delimiter = "$" if formula.name == "span" else "$$"
+        formula.string = f"{delimiter}{formula.text.strip()[2:-2].strip()}{tag}{delimiter}"
+    make_self_contained(article, page.parent)
     for cell in article.select("div.cell"):
         cell.replace_with("\0")
     for section in article.select("section"):
@@ -31,6 +31,7 @@ def prose(page: Path) -> list[str]:
 
 
 def rewrite(app, error):
+    """Replaces each downloadable notebook's Markdown cells with the rendered prose."""
     if error or app.builder.name != "html":
         return
     for source in Path(app.srcdir).glob("chapters/*.ipynb"):

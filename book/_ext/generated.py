@@ -1,7 +1,7 @@
 """Fills the prose pages with what the run found, so that nobody types it.
 
 A line ``<!-- claims -->``, ``<!-- data -->`` or ``<!-- times -->`` becomes that list,
-``<!-- tally -->`` a count of the verdicts, and ``<!-- effects -->`` their picture.
+``<!-- tally -->`` a count of the verdicts, and ``<!-- effects -->`` their forest plot.
 """
 
 import io
@@ -25,10 +25,10 @@ BADGES = {
     "inconclusive": "muted",
 }
 COLOURS = dict(zip(BADGES, (GREEN, ORANGE, RED, GREY), strict=True))
-REACH = 40  # margins; the picture holds larger effects at its edge
+AXIS_LIMIT = 40  # in margins; larger effects are clipped to this
 
 
-def recorded(results: Path) -> dict[str, list[dict[str, str]]]:
+def read_claims(results: Path) -> dict[str, list[dict[str, str]]]:
     return {
         name: json.loads((results / name / "claims.json").read_text("utf-8"))["claims"]
         for name in project.chapters()
@@ -36,7 +36,7 @@ def recorded(results: Path) -> dict[str, list[dict[str, str]]]:
 
 
 def tally(results: Path) -> str:
-    counts = Counter(claim["verdict"] for found in recorded(results).values() for claim in found)
+    counts = Counter(claim["verdict"] for found in read_claims(results).values() for claim in found)
     return (
         f"Of {counts.total()} claims and conjectures, {counts['supported']} are supported, "
         f"{counts['not supported']} are not, {counts['negligible']} concern a difference too small "
@@ -45,43 +45,44 @@ def tally(results: Path) -> str:
 
 
 def effects(results: Path) -> str:
+    """A forest plot of every claim's effect, as a Markdown image."""
     figure = Figure(figsize=(6, 9), layout="constrained")
-    ax, place, middles = figure.subplots(), 0, {}
-    for name, found in recorded(results).items():
+    ax, first_row, centres = figure.subplots(), 0, {}
+    for name, found in read_claims(results).items():
         measured = [claim for claim in found if "effect" in claim]
-        for row, claim in enumerate(measured, place):
+        for row, claim in enumerate(measured, first_row):
             e, colour = claim["effect"], COLOURS[claim["verdict"]]
             low, mean, high = np.clip(
-                [e[k] / e["margin"] for k in ("low", "estimate", "high")], -REACH, REACH
+                [e[k] / e["margin"] for k in ("low", "estimate", "high")], -AXIS_LIMIT, AXIS_LIMIT
             )
             ax.plot([low, high], [row, row], color=colour)
             ax.plot(
                 mean, row, "D" if claim["kind"] == "same" else "o", color=colour, markersize=3.5
             )
         if measured:
-            middles[name], place = place + len(measured) / 2, place + len(measured) + 2
-            ax.axhline(place - 1.5, color="0.8", linewidth=0.8)
+            centres[name], first_row = first_row + len(measured) / 2, first_row + len(measured) + 2
+            ax.axhline(first_row - 1.5, color="0.8", linewidth=0.8)
     ax.axvspan(-1, 1, color="0.92", zorder=0)
     ax.axvline(0, color="black", linestyle=":", linewidth=1)
     ax.set_xscale("asinh")
     ax.set_xticks(
         ticks := [-30, -10, -3, -1, 0, 1, 3, 10, 30], [f"{t}".replace("-", "−") for t in ticks]
     )
-    ax.set_yticks(list(middles.values()), list(middles))
-    ax.set(xlabel="The effect, in margins", ylim=(place - 1.5, -1.5))
+    ax.set_yticks(list(centres.values()), list(centres))
+    ax.set(xlabel="The effect, in margins", ylim=(first_row - 1.5, -1.5))
     ax.minorticks_off()
-    keys = [ax.plot([], "o-", color=colour, markersize=4)[0] for colour in COLOURS.values()]
-    figure.legend(keys, COLOURS, loc="outside upper center", ncols=4, frameon=False)
+    handles = [ax.plot([], "o-", color=colour, markersize=4)[0] for colour in COLOURS.values()]
+    figure.legend(handles, COLOURS, loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
-    about = (
+    alt_text = (
         "Every claim's effect and 95% interval, in units of its margin, coloured by its verdict."
     )
-    return f"![{about}]({data_url(picture.getvalue(), 'image/png')})"
+    return f"![{alt_text}]({data_url(picture.getvalue(), 'image/png')})"
 
 
 def claims(results: Path) -> str:
     parts = []
-    for name, found in recorded(results).items():
+    for name, found in read_claims(results).items():
         title = project.notebook_path(name).read_text("utf-8").splitlines()[1].strip("# ")
         parts.append(f"## {title}\n\nFrom [the chapter `{name}`](chapters/{name}.ipynb).")
         parts += [entry(name, claim) for claim in found]
@@ -94,11 +95,11 @@ def entry(chapter: str, c: dict[str, str]) -> str:
         how = "our recipe" if c["recipe"] == "ours" else "as published"
         links += f", or get {{download}}`its rows <../results/{chapter}/tables/{c['table']}.csv>`"
     else:  # version 1
-        how = f"by a rule of its own: {plain(c['rule']).rstrip('.')}"
+        how = f"by a rule of its own: {escape(c['rule']).rstrip('.')}"
     return (
         f":::{{div}} claim {c['verdict'].replace(' ', '-')}\n"
-        f"{{bdg-{BADGES[c['verdict']]}-line}}`{c['verdict']}` {plain(c['statement'])} "
-        f"<small>({plain(c['source'])}; {how})</small>\n\n{plain(c['evidence'])} {links}.\n:::"
+        f"{{bdg-{BADGES[c['verdict']]}-line}}`{c['verdict']}` {escape(c['statement'])} "
+        f"<small>({escape(c['source'])}; {how})</small>\n\n{escape(c['evidence'])} {links}.\n:::"
     )
 
 
@@ -113,8 +114,8 @@ def data(results: Path) -> str:
     rows = [
         (
             f"`{name}`",
-            f"{plain(record.about)} {record.shape[0]:,} rows.",
-            plain(f"{record.credit}; {record.licence}"),
+            f"{escape(record.about)} {record.shape[0]:,} rows.",
+            escape(f"{record.credit}; {record.licence}"),
             ", ".join(
                 chapter if name in read["default"][chapter] else f"({chapter})"
                 for chapter, names in read["full"].items()
@@ -131,11 +132,12 @@ def times(results: Path) -> str:
     for name in project.chapters():
         run = json.loads((results / name / "provenance.json").read_text("utf-8"))
         minutes = project.minutes_to_wait(run["core_minutes_in_trials"], cores=2)
-        rows.append((f"`{name}`", str(minutes), plain(run["hardware"])))
+        rows.append((f"`{name}`", str(minutes), escape(run["hardware"])))
     return table(("Chapter", "Minutes on two cores", "Measured on"), rows)
 
 
-def plain(text: str) -> str:
+def escape(text: str) -> str:
+    """The text, with Markdown's special characters escaped."""
     return re.sub(r"([\\`*_|<$\[\]])", r"\\\1", text)
 
 
@@ -145,8 +147,8 @@ def table(heading: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
 
 def fill(app, page: str, source: list[str]) -> None:
     for make in (tally, effects, claims, data, times):
-        if (mark := f"<!-- {make.__name__} -->") in source[0]:
-            source[0] = source[0].replace(mark, make(Path(app.srcdir).parent / "results"))
+        if (placeholder := f"<!-- {make.__name__} -->") in source[0]:
+            source[0] = source[0].replace(placeholder, make(Path(app.srcdir).parent / "results"))
             app.env.note_reread()
 
 

@@ -9,15 +9,18 @@ EVERYDAY = {"calibration", "chance", "margin", "utility"}  # the prose has other
 
 
 def link_names(app, tree, page):
-    """A bare function needs an underscore in its name, or it might be a command or a column."""
+    """Links inline code that names a public object to its entry in the API reference.
+
+    An unqualified function needs an underscore in its name, or it might be a command or a column.
+    """
     public = {}
     for name, entry in app.env.domains["py"].objects.items():
         if not entry.aliased and entry.objtype != "module":
-            path, place = name.removeprefix("calibthesis."), (entry.docname, entry.node_id)
+            path, target = name.removeprefix("calibthesis."), (entry.docname, entry.node_id)
             if "." in path:
-                public[path] = place
+                public[path] = target
             if entry.objtype == "class" or (entry.objtype == "function" and "_" in name):
-                public[name.rpartition(".")[2]] = place
+                public[name.rpartition(".")[2]] = target
     for literal in list(tree.findall(nodes.literal)):
         name = literal.astext().partition("(")[0]
         if name in public and _in_prose(literal):
@@ -25,15 +28,16 @@ def link_names(app, tree, page):
 
 
 def link_terms(app, tree, page):
+    """Links the first use of each glossary term on a page."""
     if page.startswith(("api", "references")):
         return
-    for (kind, term), place in app.env.domains["std"].objects.items():
-        if kind != "term" or term in EVERYDAY or page == place[0]:
+    for (kind, term), target in app.env.domains["std"].objects.items():
+        if kind != "term" or term in EVERYDAY or page == target[0]:
             continue
         pattern = re.compile(rf"\b[{term[0]}{term[0].upper()}]{re.escape(term[1:])}s?\b")
         for text in tree.findall(nodes.Text):
             if _in_prose(text) and (found := pattern.search(text)):
-                link = make_refnode(app.builder, page, *place, nodes.Text(found[0]))
+                link = make_refnode(app.builder, page, *target, nodes.Text(found[0]))
                 link["classes"].append("term")
                 before, after = text[: found.start()], text[found.end() :]
                 text.parent.replace(text, [nodes.Text(before), link, nodes.Text(after)])

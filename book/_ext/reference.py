@@ -26,42 +26,43 @@ def summarise(app, page, source):
 
 
 def add_imports(app, what, name, item, options, lines):
-    """As a test, an example borrows its module's names. A reader needs them spelled out."""
+    """Prepends imports to an example, for the names that doctest takes from its module."""
     examples = doctest.DocTestParser().get_examples("\n".join(lines))
-    home = sys.modules.get(getattr(getattr(item, "fget", item), "__module__", None))
-    if not examples or not home:
+    module = sys.modules.get(getattr(getattr(item, "fget", item), "__module__", None))
+    if not examples or not module:
         return
     nodes = list(ast.walk(ast.parse("".join(example.source for example in examples))))
     names = [node for node in nodes if isinstance(node, ast.Name)]
-    given = {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
-    given |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    borrowed = ({node.id for node in names} - given) & vars(home).keys()
-    statements = {_import_of(name, vars(home)[name]) for name in borrowed}
-    place = examples[0].lineno
-    indent = lines[place].partition(">>>")[0]
-    ordered = sorted(statements, key=lambda line: ("calibthesis" in line, line[0] == "f", line))
-    lines[place:place] = [f"{indent}>>> {statement}" for statement in ordered]
+    defined = {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+    defined |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    missing = ({node.id for node in names} - defined) & vars(module).keys()
+    statements = {_import_of(name, vars(module)[name]) for name in missing}
+    start = examples[0].lineno
+    indent = lines[start].partition(">>>")[0]
+    ordered = sorted(statements, key=lambda s: ("calibthesis" in s, s.startswith("from"), s))
+    lines[start:start] = [f"{indent}>>> {statement}" for statement in ordered]
 
 
 def _import_of(name, value):
+    """The statement that imports a value, from the shortest public module that has it."""
     if inspect.ismodule(value):
         package, _, last = value.__name__.rpartition(".")
         statement = f"from {package} import {last}" if package else f"import {last}"
-        return statement + f" as {name}" * (name != last)
-    homes = [
-        home
-        for home, module in list(sys.modules.items())
-        if "._" not in home
-        and home.partition(".")[0] == value.__module__.partition(".")[0]
+        return statement if name == last else f"{statement} as {name}"
+    module_names = [
+        module_name
+        for module_name, module in list(sys.modules.items())
+        if "._" not in module_name
+        and module_name.partition(".")[0] == value.__module__.partition(".")[0]
         and vars(module).get(name) is value
         and name in getattr(module, "__all__", [name])
     ]
-    assert homes, f"an example uses the private {name}"
-    return f"from {min(homes, key=len)} import {name}"
+    assert module_names, f"an example uses the private {name}"
+    return f"from {min(module_names, key=len)} import {name}"
 
 
 def stack_formulas(app, document):
-    r"""A docstring parts its equations by ``\qquad``. Each gets a line, so as to fit a phone."""
+    r"""Breaks a docstring's formula into lines at each ``\qquad``, so that it fits a phone."""
     for formula in document.findall(math_block):
         if app.env.docname.startswith("api/") and r"\qquad" in formula.astext():
             lines = formula.astext().strip().replace(r"\qquad", r"\\").replace("\n\n", r"\\")

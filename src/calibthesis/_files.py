@@ -1,4 +1,4 @@
-"""Writing that either happens whole or not at all."""
+"""Atomic writes, and the cache's location."""
 
 import os
 import shutil
@@ -7,17 +7,18 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
+    """Writes to a temporary file and renames it, so that no reader sees half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        if path.exists():  # it may be private, so its successor is until it takes the same mode
-            partial.touch(0o600)
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        if path.exists():  # it may be private, so the copy is too, until it is given the same mode
+            temporary.touch(0o600)
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
         if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def cache_folder() -> Path:

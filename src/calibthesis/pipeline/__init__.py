@@ -1,1 +1,21 @@
-"""Running a chapter, and caching and spreading its trials. Internal."""
+"""Runs the book's chapters, and records what they find. Internal.
+
+================  ====================================================================
+``project``       Where the notebooks and their parameters are
+``stages``        ``dvc.yaml``, and which chapters are out of date
+``workspace``     A copy of the sources, in which DVC runs another profile
+``runner``        Executes one notebook through papermill
+``report``        ``Chapter``, through which a notebook publishes its results
+``estimates``     Means, paired differences and ratios, with confidence intervals
+``claims``        Superiority and equivalence tests, and their verdicts
+``trials``        Runs a chapter's function calls in parallel, and caches the results
+``workers``       The local process pool, or a Dask cluster
+``hardware``      The processor's name, and the instructions that libraries may use
+``fingerprint``   A hash of the code that a chapter or a trial can reach
+``scopes``        Alpha-renaming, which keeps local variables' names out of that hash
+``verify``        Recomputes a published chapter
+``agreement``     Compares two runs' results
+``page``          Renders one chapter as a single HTML file
+``browser``       Opens the book in Chromium, and prints it to PDF
+================  ====================================================================
+"""

@@ -12,14 +12,16 @@ import pandas as pd
 from scipy.stats import t
 from tabulate import tabulate
 
-_REPEATS = ("seed", "block")
+_REPLICATE_COLUMNS = ("seed", "block")
 _TIMING = re.compile(r"(?:^|[\W_])(?:seconds?|times?)(?:$|[\W_])", re.IGNORECASE)
-_ROUNDING = 1e-3  # relative; what arithmetic alone may change on another processor
-_FALSE_ALARMS = 0.01  # for a whole table
+_RTOL = 1e-3  # what arithmetic alone may change on another processor
+_ALPHA = 0.01  # the family-wise error rate of one table
 
 
 @dataclass(frozen=True)
 class Check:
+    """One line of the comparison: an item's two values, and the difference that is allowed."""
+
     item: str
     published: str
     new: str
@@ -28,16 +30,19 @@ class Check:
 
 
 def same_machine(published: Path, new: Path) -> bool:
-    """A version's local label, as in 2.13.0+cpu, names a build of the same code."""
+    """Whether two runs had the same hardware and library versions.
+
+    A local version label, as in 2.13.0+cpu, names a build of the same code, and is ignored.
+    """
     old, fresh = (
         (run["hardware"], {name: v.partition("+")[0] for name, v in run["environment"].items()})
-        for run in (_document(folder, "provenance") for folder in (published, new))
+        for run in (_read_json(folder, "provenance") for folder in (published, new))
     )
     return old == fresh
 
 
 def compare(published: Path, new: Path, exact: bool) -> list[Check]:
-    """Sets each metric, verdict and table in one results folder beside the other's."""
+    """A check for each metric, verdict and table in either of two results folders."""
     return [
         check
         for checks in (_metrics, _verdicts, _tables)
@@ -46,7 +51,7 @@ def compare(published: Path, new: Path, exact: bool) -> list[Check]:
 
 
 def moved(published: Path, new: Path) -> str:
-    """Lists the headline numbers and the verdicts that differ, for a run with other settings."""
+    """A table, as text, of the headline numbers and verdicts that differ between two runs."""
     checks = [*_metrics(published, new, True), *_verdicts(published, new, True)]
     rows = [(c.item, c.published, c.new) for c in checks if c.published != c.new]
     count = f"Of {len(checks)} headline numbers and verdicts, {len(rows)} moved."
@@ -55,38 +60,39 @@ def moved(published: Path, new: Path) -> str:
 
 
 def _metrics(published: Path, new: Path, exact: bool) -> Iterator[Check]:
-    old, fresh = (_document(folder, "metrics") for folder in (published, new))
-    tolerances = _document(published, "provenance").get("tolerances", {})
+    old, fresh = (_read_json(folder, "metrics") for folder in (published, new))
+    tolerances = _read_json(published, "provenance").get("tolerances", {})
     for name in old | fresh:
         if name != "version" and not _TIMING.search(name):
             a, b = old.get(name, np.nan), fresh.get(name, np.nan)
-            allowed = 0 if exact else max(tolerances.get(name, 0), _ROUNDING * abs(a))
+            allowed = 0 if exact else max(tolerances.get(name, 0), _RTOL * abs(a))
             yield Check(name, f"{a:g}", f"{b:g}", f"± {allowed:.2g}", bool(abs(a - b) <= allowed))
 
 
 def _verdicts(published: Path, new: Path, exact: bool) -> Iterator[Check]:
     old, fresh = (
-        {claim["id"]: claim["verdict"] for claim in _document(folder, "claims")["claims"]}
+        {claim["id"]: claim["verdict"] for claim in _read_json(folder, "claims")["claims"]}
         for folder in (published, new)
     )
     for name in old | fresh:
         a, b = old.get(name, "missing"), fresh.get(name, "missing")
         if _TIMING.search(name):
-            yield Check(name, a, b, "any: it is timed", "missing" not in (a, b))
+            yield Check(name, a, b, "any (a timing)", "missing" not in (a, b))
             continue
-        near = not exact and {a, b} != {"supported", "not supported"} and "missing" not in (a, b)
-        yield Check(name, a, b, "same" if exact else "no reversal", a == b or near)
+        is_reversal = {a, b} == {"supported", "not supported"}
+        tolerated = not exact and not is_reversal and "missing" not in (a, b)
+        yield Check(name, a, b, "same" if exact else "no reversal", a == b or tolerated)
 
 
 def _tables(published: Path, new: Path, exact: bool) -> Iterator[Check]:
     names = {file.name for folder in (published, new) for file in folder.glob("tables/*.csv")}
-    allowed = "same" if exact else "seeds' spread"
+    allowed = "same" if exact else "t-test over seeds"
     for name in sorted(names):
-        old, fresh = (_table(folder / "tables" / name) for folder in (published, new))
+        old, fresh = (_read_table(folder / "tables" / name) for folder in (published, new))
         if old.shape != fresh.shape or list(old) != list(fresh):
             yield Check(name, f"shape {old.shape}", f"shape {fresh.shape}", allowed, False)
         else:
-            differing = _differs(old, fresh).any(axis=1) if exact else _strays(old, fresh)
+            differing = _differs(old, fresh).any(axis=1) if exact else _fails_t_test(old, fresh)
             count = int(differing.sum())
             found = f"{count} differ, from line {differing.idxmax() + 2}" if count else "all agree"
             yield Check(name, f"{len(old)} rows", found, allowed, not count)
@@ -96,27 +102,31 @@ def _differs(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
     return (old != new) & (old.notna() | new.notna())
 
 
-def _strays(old: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
-    """Rows with other labels, or whose mean over seeds moves by more than Student's test allows.
+def _fails_t_test(old: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
+    """A mask of the rows whose labels differ, or whose means over seeds differ significantly.
 
-    Rows that were not repeated over seeds have no spread to be judged by.
+    The test is Student's two-sample t-test, with a Bonferroni correction for the whole table.
+    Rows that were not repeated over seeds have no variance, and always pass.
     """
     changed = _differs(old, new)
-    numbers = old.select_dtypes("number").columns.difference(_REPEATS)
+    numbers = old.select_dtypes("number").columns.difference(_REPLICATE_COLUMNS)
     values = [name for name in numbers if changed[name].any()]
     relabelled = changed.drop(columns=values).any(axis=1)
     if not values or relabelled.any():
         return relabelled
-    keys = old.drop(columns=[*values, *_REPEATS], errors="ignore").select_dtypes(exclude=float)
+    keys = old.drop(columns=[*values, *_REPLICATE_COLUMNS], errors="ignore").select_dtypes(
+        exclude=float
+    )
     group = pd.util.hash_pandas_object(keys.assign(everything=0), index=False)
     a, b = (table[values].replace([np.inf, -np.inf], np.nan).groupby(group) for table in (old, new))
     seeds, mean = a.transform("count"), a.transform("mean")
-    error = np.sqrt((a.transform("var") + b.transform("var")) / seeds)
-    reach = error * t.isf(_FALSE_ALARMS / (2 * a.ngroups * len(values)), 2 * seeds - 2)
-    return ((mean - b.transform("mean")).abs() > reach + _ROUNDING * mean.abs()).any(axis=1)
+    std_error = np.sqrt((a.transform("var") + b.transform("var")) / seeds)
+    half_width = std_error * t.isf(_ALPHA / (2 * a.ngroups * len(values)), 2 * seeds - 2)
+    gap = (mean - b.transform("mean")).abs()
+    return (gap > half_width + _RTOL * mean.abs()).any(axis=1)
 
 
-def _table(path: Path) -> pd.DataFrame:
+def _read_table(path: Path) -> pd.DataFrame:
     """A stored table without its timings. The index counts the file's rows."""
     table = pd.read_csv(path) if path.exists() else pd.DataFrame()
     if "metric" in table:
@@ -124,5 +134,5 @@ def _table(path: Path) -> pd.DataFrame:
     return table[[name for name in table if not _TIMING.search(name)]]
 
 
-def _document(folder: Path, name: str) -> dict[str, Any]:
+def _read_json(folder: Path, name: str) -> dict[str, Any]:
     return json.loads((folder / f"{name}.json").read_text("utf-8"))

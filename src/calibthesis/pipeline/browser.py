@@ -12,7 +12,7 @@ from playwright.sync_api import Page, sync_playwright
 from calibthesis._files import write_atomically
 
 # A link to a picture or a table on this disk would lead nowhere for the PDF's reader.
-_UNLINK = """[...document.links]
+_REMOVE_FILE_LINKS = """[...document.links]
     .filter(a => a.protocol == 'file:' && a.pathname != location.pathname)
     .forEach(a => a.removeAttribute('href'))"""
 
@@ -21,16 +21,16 @@ _UNLINK = """[...document.links]
 def offline_page() -> Iterator[Page]:
     """A tab that can read files, but not the network."""
     names = (os.environ.get("CALIBTHESIS_BROWSER"), "chromium", "chromium-browser", "google-chrome")
-    program = next(filter(None, map(shutil.which, filter(None, names))), None)
-    if program is None:
-        raise OSError("found no Chromium; install it, or name it in CALIBTHESIS_BROWSER")
+    programs = [path for name in names if name and (path := shutil.which(name))]
+    if not programs:
+        raise OSError("Chromium was not found; install it, or set CALIBTHESIS_BROWSER to its path")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        browser = playwright.chromium.launch(executable_path=programs[0], args=["--disable-quic"])
         yield browser.new_page(offline=True)
 
 
 def load(page: Page, file: Path) -> None:
-    """Returns once the page's mathematics has been set."""
+    """Opens a file, and waits until MathJax has typeset it."""
     page.goto(file.resolve().as_uri(), timeout=300_000)
     page.evaluate("async () => { await window.MathJax?.startup?.promise }")
 
@@ -39,7 +39,7 @@ def print_to_pdf(file: Path, pdf: Path) -> None:
     with offline_page() as page:
         load(page, file)
         page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-        page.evaluate(_UNLINK)
+        page.evaluate(_REMOVE_FILE_LINKS)
         margin = dict.fromkeys(("top", "bottom", "left", "right"), "18mm")
         content = page.pdf(
             format="A4",

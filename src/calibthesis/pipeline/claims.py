@@ -23,6 +23,7 @@ class Of:
     constant: float = 0.0
 
     def values(self, rows: pd.DataFrame, log: bool) -> Any:
+        """The metric by data set and seed, or the constant."""
         if not self.method:
             return math.log(self.constant) if log else self.constant
         return cells(rows[rows.method == self.method], self.metric, log)[self.method]
@@ -30,7 +31,10 @@ class Of:
 
 @dataclass(frozen=True, kw_only=True)
 class Statement:
-    """``table`` names the stored rows that decide it, and ``figure`` the label that shows them."""
+    """Something that a chapter tests.
+
+    ``table`` names the stored rows that decide it, and ``figure`` is the label of their figure.
+    """
 
     id: str
     source: str
@@ -50,14 +54,14 @@ class Statement:
 
 @dataclass(frozen=True, kw_only=True)
 class Exact(Statement):
-    """A theorem or a counterexample. ``check`` says whether it holds, and what was seen."""
+    """A theorem or a counterexample. ``check`` returns whether it holds, and the evidence."""
 
     rule: str
     check: Callable[[pd.DataFrame], tuple[Any, str]]
 
     def _judge(self, rows: pd.DataFrame) -> dict[str, Any]:
-        true, evidence = self.check(rows)
-        return {"kind": "exact", "rule": self.rule, "verdict": holds(true), "evidence": evidence}
+        passed, evidence = self.check(rows)
+        return {"kind": "exact", "rule": self.rule, "verdict": holds(passed), "evidence": evidence}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +82,7 @@ class Claim(Statement):
     where: Mapping[str, Any] = field(default_factory=dict)
 
     def effect(self, rows: pd.DataFrame) -> Estimate:
+        """The mean paired difference, ``first`` less ``second``, with its 95% interval."""
         for column, value in self.where.items():
             rows = rows[rows[column] == value]
         return stratified(
@@ -95,12 +100,12 @@ class Claim(Statement):
             "replicate": self.replicate,
         }
         evidence = self._evidence(e)
-        if (found := judge(self.kind, e, margin)) == "inconclusive":
+        if (verdict := judge(self.kind, e, margin)) == "inconclusive":
             effect["replicates_needed"] = needed = replicates_needed(self.kind, e, margin)
             evidence += (
                 f" If this estimate held, about {needed:,} {self.replicate}s would decide it."
             )
-        judged = {"kind": self.kind, "rule": self._rule(), "verdict": found}
+        judged = {"kind": self.kind, "rule": self._rule(), "verdict": verdict}
         return judged | {"evidence": evidence, "effect": effect}
 
     def _margin(self) -> str:
@@ -114,6 +119,7 @@ class Claim(Statement):
 
     def _evidence(self, e: Estimate) -> str:
         digits = math.ceil(-math.log10(self.margin)) + 1
+        times = " times" if self.ratio else ""
 
         def size(value: float) -> str:
             if self.ratio:
@@ -121,26 +127,36 @@ class Claim(Statement):
             return f"{abs(value):.{digits}f} {'below' if value < 0 else 'above'}"
 
         return (
-            f"{self.setting}, {self.first.words} is {size(e.mean)}{' times' * self.ratio} "
+            f"{self.setting}, {self.first.words} is {size(e.mean)}{times} "
             f"{self.second.words} (95% interval {size(e.low)} to {size(e.high)}, from "
             f"{e.replicates} {self.replicate}s). A difference of {self._margin()} would matter."
         )
 
 
 def judge(kind: Kind, effect: Estimate, margin: float) -> str:
+    """The verdict, from where the confidence interval lies against zero and the margin.
+
+    *same* is an equivalence test, by two one-sided tests (TOST). *better* is a superiority test,
+    in which an interval that ends below the margin counts against the claim.
+    """
     within = -margin < effect.low and effect.high < margin
     if kind == "same":
         beyond = effect.low >= margin or effect.high <= -margin
-        return "supported" if within else "not supported" if beyond else "inconclusive"
+        if within:
+            return "supported"
+        return "not supported" if beyond else "inconclusive"
     if effect.high < margin:
         return "negligible" if within else "not supported"
     return "supported" if effect.low > 0 else "inconclusive"
 
 
 def replicates_needed(kind: Kind, effect: Estimate, margin: float) -> int:
-    """Enough for an interval around this same estimate to give a verdict."""
+    """The sample size at which an interval around this same estimate would give a verdict.
+
+    An interval's half-width shrinks as one over the square root of the number of replicates.
+    """
     if kind == "better":
-        reach = max(effect.mean, margin - effect.mean)
+        half_width = max(effect.mean, margin - effect.mean)
     else:
-        reach = max(abs(abs(effect.mean) - margin), margin / 10)
-    return math.ceil(effect.replicates * ((effect.high - effect.mean) / reach) ** 2)
+        half_width = max(abs(abs(effect.mean) - margin), margin / 10)
+    return math.ceil(effect.replicates * ((effect.high - effect.mean) / half_width) ** 2)

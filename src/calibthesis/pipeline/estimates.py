@@ -28,10 +28,11 @@ class Estimate:
 
 
 def estimate(values: ArrayLike, overlap: float = 0) -> Estimate:
-    """Student's interval for one value per seed.
+    """The mean of one value per seed, with Student's t interval.
 
     Random splits of one table share rows, so their results vary less than fresh data would.
-    ``overlap``, the ratio of test to training rows, widens the interval as Nadeau and Bengio do.
+    ``overlap``, the ratio of test to training rows, gives Nadeau and Bengio's corrected resampled
+    variance, ``s² (1/n + overlap)``.
     """
     return _interval([np.asarray(values, dtype=float)], overlap)
 
@@ -46,15 +47,15 @@ def stratified(values: pd.Series) -> Estimate:
 
 
 def _interval(strata: list[np.ndarray], overlap: float) -> Estimate:
-    """With Welch's degrees of freedom."""
-    if (least := min(map(len, strata), default=0)) < 2:
-        raise ValueError(f"an interval needs at least 2 seeds, not {least}")
+    """The mean of the strata's means. Its t interval has Welch–Satterthwaite degrees of freedom."""
+    if (fewest := min(map(len, strata), default=0)) < 2:
+        raise ValueError(f"an interval needs at least 2 seeds, not {fewest}")
     counts = np.array([len(part) for part in strata])
     variances = np.array([part.var(ddof=1) for part in strata]) * (1 / counts + overlap)
     mean, total = float(np.mean([part.mean() for part in strata])), variances.sum()
-    freedom = 1 / ((variances / total) ** 2 / (counts - 1)).sum() if total else 1
-    reach = float(t.ppf(0.975, freedom) * np.sqrt(total) / len(strata))
-    return Estimate(mean, mean - reach, mean + reach, int(counts.sum()))
+    df = 1 / ((variances / total) ** 2 / (counts - 1)).sum() if total else 1
+    half_width = float(t.ppf(0.975, df) * np.sqrt(total) / len(strata))
+    return Estimate(mean, mean - half_width, mean + half_width, int(counts.sum()))
 
 
 def cells(rows: pd.DataFrame, metric: str, log: bool = False) -> pd.DataFrame:
@@ -65,20 +66,22 @@ def cells(rows: pd.DataFrame, metric: str, log: bool = False) -> pd.DataFrame:
 
 
 def pooled(rows: pd.DataFrame) -> pd.DataFrame:
-    """Adds the calibration error of each table's folds together, and its chance level.
+    """The rows, and more with the calibration error pooled over each data set's folds.
 
-    One fold's noise hides a small bias. A fold gives its number of ``rows``, and as ``held_P`` the
-    share of them that were promised P. Its ``pooled_error`` is its part of the pooled error, so
-    their mean is that error and their spread is its noise.
+    One fold's noise hides a small bias. A fold gives its number of ``rows``, and as ``held_P`` its
+    empirical coverage at the nominal level P. Its ``pooled_error`` is its contribution to the
+    pooled error, so their mean is that error and their spread is its noise. ``pooled_expected``
+    is a calibrated forecast's expected error, the half-normal mean ``√(2 P (1 - P) / (π n))``.
     """
     keys, added = [name for name in rows if name not in ("seed", "metric", "value")], []
     wanted = rows[rows.metric.str.match("held_|rows$")]
     for key, part in wanted.groupby(keys, sort=False):
-        held = part.pivot(index="seed", columns="metric", values="value")
-        count, p = held.pop("rows").sum(), held.columns.str[5:].astype(float).to_numpy()
-        errors = ((held - p) * np.sign(held.mean() - p)).mean(axis=1)
-        chance = np.sqrt(2 / np.pi * p * (1 - p) / count).mean()
-        both = pd.DataFrame({"pooled_error": errors, "pooled_expected": chance}).reset_index()
+        coverage = part.pivot(index="seed", columns="metric", values="value")
+        count = coverage.pop("rows").sum()
+        p = coverage.columns.str.removeprefix("held_").astype(float).to_numpy()
+        errors = ((coverage - p) * np.sign(coverage.mean() - p)).mean(axis=1)
+        expected = np.sqrt(2 / np.pi * p * (1 - p) / count).mean()
+        both = pd.DataFrame({"pooled_error": errors, "pooled_expected": expected}).reset_index()
         added.append(
             both.melt("seed", var_name="metric").assign(**dict(zip(keys, key, strict=True)))
         )
@@ -86,6 +89,7 @@ def pooled(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def level(rows: pd.DataFrame, metric: str, method: str) -> Estimate:
+    """One method's mean of a metric, stratified by data set."""
     return stratified(cells(rows, metric)[method].dropna())
 
 
@@ -102,7 +106,7 @@ def difference(rows: pd.DataFrame, metric: str, method: str, base: str) -> Estim
 
 
 def leads(rows: pd.DataFrame, metric: str, base: str) -> pd.DataFrame:
-    """Adds each other method's paired difference from the base, as the metric ``lead``."""
+    """The rows, and more with each method's paired difference from the base, as ``lead``."""
     values = cells(rows, metric)
     gaps = values.sub(values[base], axis=0).drop(columns=base).melt(ignore_index=False)
     return pd.concat([rows, gaps.reset_index().assign(metric="lead")], ignore_index=True)
@@ -127,23 +131,27 @@ def overview(
                 if metric in levels
                 else ratio(rows, metric, method, base)
             )
-            half = (e.high - e.low) / 2
-            spread = f" ±\u00a0{half:.3f}" if half and not metric.endswith("expected") else ""
-            table.setdefault(heading, {})[method] = f"{e.mean:.3f}{spread}".replace("-", "−")
+            half_width = (e.high - e.low) / 2
+            plus_minus = (
+                f" ±\u00a0{half_width:.3f}"
+                if half_width and not metric.endswith("expected")
+                else ""
+            )
+            table.setdefault(heading, {})[method] = f"{e.mean:.3f}{plus_minus}".replace("-", "−")
     return pd.DataFrame(table).rename_axis("Method")
 
 
 def holds(condition: Any) -> str:
-    """The verdict on a statement that leaves no room for chance."""
+    """The verdict on a deterministic statement."""
     return "supported" if condition else "not supported"
 
 
 def tidy(scores: Iterable[tuple[str, str, int, Mapping[str, float]]]) -> pd.DataFrame:
-    """Spells out (data set, method, seed, {metric: value}) as one row for each value."""
+    """A long table with one row for each value in (data set, method, seed, {metric: value})."""
     rows = [(*key, metric, value) for *key, values in scores for metric, value in values.items()]
     return pd.DataFrame(rows, columns=["dataset", "method", "seed", "metric", "value"])
 
 
 def by_method(found: Mapping[tuple[str, int], Mapping[str, Mapping[str, float]]]) -> pd.DataFrame:
-    """The same, from {(data set, seed): {method: {metric: value}}}."""
+    """The table of :func:`tidy`, from {(data set, seed): {method: {metric: value}}}."""
     return tidy((d, m, s, values) for (d, s), part in found.items() for m, values in part.items())

@@ -16,19 +16,20 @@ _AVX2 = {
 
 
 def describe_hardware() -> str:
-    named = re.search(r"model name\s*: (.*)", _listing())
-    processor = named[1] if named else platform.processor() or platform.machine()
+    """The processor's name, the number of cores and the operating system."""
+    match = re.search(r"model name\s*: (.*)", _cpuinfo())
+    processor = match[1] if match else platform.processor() or platform.machine()
     return f"{processor}, {joblib.cpu_count()} cores, {platform.system()}"
 
 
-def common_arithmetic() -> dict[str, str]:
-    """Variables that keep the libraries from AVX-512, whose sums round otherwise.
+def avx2_variables() -> dict[str, str]:
+    """Environment variables that limit the libraries to AVX2, since AVX-512 rounds differently.
 
-    Training magnifies that, and processors with and without it can have the same name.
+    Training magnifies that, and processors with and without AVX-512 can have the same name.
     """
-    return _AVX2 if "avx512f" in _listing() else {}
+    return _AVX2 if "avx512f" in _cpuinfo() else {}
 
 
-def _listing() -> str:
+def _cpuinfo() -> str:
     file = Path("/proc/cpuinfo")
     return file.read_text() if file.exists() else ""

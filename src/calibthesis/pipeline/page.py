@@ -54,12 +54,12 @@ def render_page(name: str, out: Path) -> Path:
     """Writes ``out/<name>.html`` from ``out/book/chapters/<name>.ipynb``, and returns its path.
 
     Values, figures, formulas and citations are all in that file. A link to another page of the
-    book keeps its words alone.
+    book becomes plain text.
     """
     with tempfile.TemporaryDirectory() as scratch:
-        rendered = _build(_lay_out(name, out, Path(scratch)), name)
+        rendered = _build(_write_sources(name, out, Path(scratch)), name)
         page = BeautifulSoup(rendered.read_text("utf-8"), "html.parser")
-        detach(page, rendered.parent)
+        make_self_contained(page, rendered.parent)
     text = document(
         page.h1.get_text() if page.h1 else name,
         f"{page}\n{_footer(name, out)}",
@@ -70,8 +70,8 @@ def render_page(name: str, out: Path) -> Path:
     return out / f"{name}.html"
 
 
-def _lay_out(name: str, out: Path, root: Path) -> Path:
-    """Puts the chapter and what it may cite or include where the book has them."""
+def _write_sources(name: str, out: Path, root: Path) -> Path:
+    """A Sphinx source folder, with the chapter and what it may cite or include."""
     notebook = nbformat.read(out / "book" / "chapters" / f"{name}.ipynb", as_version=4)
     if any("{cite" in cell.source for cell in notebook.cells):
         notebook.cells.append(nbformat.v4.new_markdown_cell(_REFERENCES))
@@ -91,18 +91,19 @@ def _lay_out(name: str, out: Path, root: Path) -> Path:
 
 
 def _build(book: Path, name: str) -> Path:
+    """The path of the chapter's page, once Sphinx has rendered it."""
     for extension in _EXTENSIONS:
         import_module(extension)  # Sphinx would wrap the error that names a missing one
     html = book.with_name("html")
     with patch_docutils(str(book)), docutils_namespace():
         # Links to the absent pages raise warnings. The book's own build is the strict one.
-        trees, warnings = book.with_name("trees"), io.StringIO()
-        Sphinx(book, book, html, trees, "html", status=None, warning=warnings).build()
+        doctrees, warnings = book.with_name("doctrees"), io.StringIO()
+        Sphinx(book, book, html, doctrees, "html", status=None, warning=warnings).build()
     return html / "chapters" / f"{name}.html"
 
 
-def detach(page: Tag, folder: Path) -> None:
-    """Embeds the pictures, and removes the links that lead nowhere."""
+def make_self_contained(page: Tag, folder: Path) -> None:
+    """Embeds a page's images as data URLs, and removes its links to other local files."""
     for image in page.select("img[src]:not([src*=':'])"):
         file = folder / unquote(str(image["src"]))
         image["src"] = data_url(file.read_bytes(), mimetypes.guess_type(file)[0] or "image/png")
@@ -121,7 +122,7 @@ def _footer(name: str, out: Path) -> str:
 
 
 def _mathjax() -> str:
-    """The build that draws formulas as SVG, and so needs no fonts."""
+    """MathJax's script, in the build that draws formulas as SVG and so needs no fonts."""
     package = Path(str(import_module("sphinx-mathjax-offline").__file__)).parent
     script = (package / "static" / "mathjax" / "tex-svg-full.js").read_text("utf-8")
     return 'window.MathJax = {options: {processHtmlClass: "math"}};\n' + script

@@ -14,7 +14,7 @@ PROFILES = ("smoke", "default", "full")
 
 def checkout() -> Path | None:
     """The folder of the book that the user is in, if any."""
-    return next(filter(_holds_book, [Path.cwd(), *Path.cwd().parents]), None)
+    return next(filter(_is_checkout, [Path.cwd(), *Path.cwd().parents]), None)
 
 
 def sources() -> Path:
@@ -24,6 +24,7 @@ def sources() -> Path:
 
 
 def chapters() -> dict[str, Any]:
+    """The contents of ``params.yaml``: each chapter's parameters, by profile."""
     return yaml.safe_load((sources() / "params.yaml").read_text("utf-8"))
 
 
@@ -45,10 +46,10 @@ def datasets(values: dict[str, Any]) -> list[str]:
 
 
 def minutes_to_wait(core_minutes: float, cores: int) -> int:
-    """A chapter's trials share the cores, and its notebook takes about half a minute more."""
+    """A chapter's wall time: its trials share the cores, and its notebook takes half a minute."""
     return math.ceil(0.5 + core_minutes / cores)
 
 
-def _holds_book(folder: Path) -> bool:
+def _is_checkout(folder: Path) -> bool:
     parts = ("params.yaml", "notebooks", "src/calibthesis")
     return all((folder / part).exists() for part in parts)

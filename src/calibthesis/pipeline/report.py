@@ -45,22 +45,23 @@ class Chapter:
         use_style()
 
     def run(self, title: str, trials: Mapping[Key, partial], timed: bool = False) -> dict[Key, Any]:
-        """Returns each trial's result, under its key. Timed trials take turns on a GPU."""
+        """Returns each trial's result, under its key. On a GPU, timed trials run one at a time."""
         outcomes = run_trials(trials, f"{self.name}: {title}", timed)
         self.seconds += sum(outcome.seconds for outcome in outcomes.values())
         return {key: outcome.result for key, outcome in outcomes.items()}
 
     def quote(self, spec: str = "", /, **values: Any) -> None:
-        """Offers values to the prose, as ``{glue:text}`name```, in the format given."""
+        """Glues values for the prose, as ``{glue:text}`name```, in the format given."""
         for key, value in values.items():
             self._glue(key, format(value, spec))
 
     def figure(self, key: str, figure: Figure) -> None:
+        """Glues a figure for the page, and closes it."""
         self._glue(key, figure)
         plt.close(figure)
 
     def table(self, key: str, table: pd.DataFrame, spec: str = ".3f") -> None:
-        """Offers a table to the page. A named index becomes its first columns."""
+        """Glues a table for the page. A named index becomes its first columns."""
         if any(table.index.names):
             table = table.reset_index()
         html = table.rename_axis(columns=None).to_html(
@@ -69,7 +70,7 @@ class Chapter:
         self._glue(key, HTML(f'<div class="results-table" tabindex="0">{html}</div>'))
 
     def store(self, key: str, rows: pd.DataFrame) -> pd.DataFrame:
-        """Publishes tidy rows as ``tables/<key>.csv``, and returns them."""
+        """Returns the tidy rows, after publishing them as ``tables/<key>.csv``."""
         self.tables[key] = rows
         self._write(
             f"tables/{key}.csv", rows.to_csv(index=False, float_format="%.6g", lineterminator="\n")
@@ -77,34 +78,38 @@ class Chapter:
         return rows
 
     def decide(self, key: str, claims: Sequence[Statement]) -> None:
-        """Judges claims by their stored tables, and offers them to the page under ``key``."""
+        """Judges claims by their stored tables, and glues their verdicts under ``key``."""
         records = [claim.decide(self.tables[claim.table]) for claim in claims]
         self.claims += records
-        self._glue(key, HTML("".join(map(_card, records))))
+        self._glue(key, HTML("".join(map(_verdict_box, records))))
 
     def finish(self, **headline: Estimate | float) -> None:
-        """Publishes the headline metrics, and offers the tables ``claims`` and ``provenance``.
+        """Publishes the headline metrics, and glues the tables ``claims`` and ``provenance``.
 
         On another machine a metric may move by the width of its interval. Give a bare number only
-        where chance plays no part.
+        for a deterministic result.
         """
         provenance = self._provenance()
         estimates = {
             key: value if isinstance(value, Estimate) else Estimate(value, value, value)
             for key, value in headline.items()
         }
-        self._document("metrics", {key: float(f"{e.mean:.6g}") for key, e in estimates.items()})
+        self._write_json("metrics", {key: float(f"{e.mean:.6g}") for key, e in estimates.items()})
         tolerances = {key: float(f"{e.high - e.low:.3g}") for key, e in estimates.items()}
-        self._document("claims", {"claims": self.claims}, version=2)
+        self._write_json("claims", {"claims": self.claims}, version=2)
         verdicts = [claim["verdict"] for claim in self.claims]
-        self._document("verdicts", {verdict: verdicts.count(verdict) for verdict in VERDICTS})
-        self._document("provenance", provenance | {"tolerances": tolerances})
+        self._write_json("verdicts", {verdict: verdicts.count(verdict) for verdict in VERDICTS})
+        self._write_json("provenance", provenance | {"tolerances": tolerances})
         claims = [
             (c["verdict"], f"{c['statement']} ({c['source']})", c["rule"]) for c in self.claims
         ]
         self.table("claims", pd.DataFrame(claims, columns=["Verdict", "Claim", "Rule"]))
-        rows = [(k.replace("_", " ").capitalize(), _in_words(v)) for k, v in provenance.items()]
-        rows[-1:] = [
+        rows = [
+            (key.replace("_", " ").capitalize(), _as_text(value))
+            for key, value in provenance.items()
+            if key != "data"
+        ]
+        rows += [
             (
                 f"Data: {r.name}",
                 f"{r.about} {r.credit}; {r.licence}. SHA-256 {r.files[0].sha256:.12}…",
@@ -117,7 +122,8 @@ class Chapter:
         command = ["calibthesis", "chapter", self.name, "--profile", self.profile]
         for key, value in self.overrides.items():
             command += ["--set", f"{key}={json.dumps(value)}"]
-        if self.profile == "default" and not self.overrides:  # that would replace what is published
+        if self.profile == "default" and not self.overrides:
+            # `calibthesis chapter` would overwrite the published results.
             command = ["make", "verify", f"NAME={self.name}"]
         else:
             command.append("--fresh")
@@ -139,7 +145,7 @@ class Chapter:
     def _glue(self, key: str, value: Any) -> None:
         glue(key, value, display=self.folder is None)
 
-    def _document(self, name: str, content: dict[str, Any], version: int = 1) -> None:
+    def _write_json(self, name: str, content: dict[str, Any], version: int = 1) -> None:
         text = json.dumps(
             {"version": version} | content, indent=2, ensure_ascii=False, allow_nan=False
         )
@@ -150,8 +156,10 @@ class Chapter:
             write_atomically(self.folder / name, text)
 
 
-def _card(record: dict[str, Any]) -> str:
-    verdict, ours = record["verdict"], "; our recipe" * (record["recipe"] == "ours")
+def _verdict_box(record: dict[str, Any]) -> str:
+    """A claim's verdict and evidence, as HTML."""
+    verdict = record["verdict"]
+    ours = "; our recipe" if record["recipe"] == "ours" else ""
     return (
         f'<div class="claim {verdict.replace(" ", "-")}">'
         f"<p><strong>{verdict.capitalize()}:</strong> {escape(record['statement'])} "
@@ -160,7 +168,7 @@ def _card(record: dict[str, Any]) -> str:
     )
 
 
-def _in_words(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, dict):
         return "; ".join(f"{key}: {item}" for key, item in value.items())
     return str(value)

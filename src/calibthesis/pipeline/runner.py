@@ -20,7 +20,7 @@ from calibthesis._files import write_atomically
 from calibthesis.data.catalogue import look_up
 from calibthesis.data.fetch import fetch
 from calibthesis.pipeline import project
-from calibthesis.pipeline.hardware import common_arithmetic
+from calibthesis.pipeline.hardware import avx2_variables
 
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _NOTICE = """```{{warning}}
@@ -43,7 +43,7 @@ def run_chapter(
     """Writes ``book/chapters/<name>.ipynb`` and ``results/<name>/``, and returns their root."""
     overrides = overrides or {}
     values = project.parameters(name, profile) | overrides
-    out = (out or _usual_place(profile, overrides)).resolve()
+    out = (out or _default_output(profile, overrides)).resolve()
     source = project.notebook_path(name)
     notebook = _read(source, values)
     if profile != "default" or overrides:
@@ -57,18 +57,20 @@ def run_chapter(
     prepared = scratch / f"{name}.ipynb"
     write_atomically(prepared, nbformat.writes(notebook))
     run = {"profile": profile, "overrides": overrides, "results": str(scratch / "results")}
-    variables = {"CALIBTHESIS_RUN": json.dumps(run)} | ({"CALIBTHESIS_FRESH": "1"} if fresh else {})
+    variables = {"CALIBTHESIS_RUN": json.dumps(run)}
+    if fresh:
+        variables["CALIBTHESIS_FRESH"] = "1"
     executed = _execute(source, prepared, values, variables)
     if not (scratch / "results" / "metrics.json").exists():
         raise ChapterError(f"{source} ended without calling Chapter.finish")
     _publish(scratch / "results", out / "results" / name)
-    write_atomically(out / "book" / "chapters" / f"{name}.ipynb", _without_accidents(executed))
+    write_atomically(out / "book" / "chapters" / f"{name}.ipynb", _deterministic_json(executed))
     shutil.rmtree(scratch)
     return out
 
 
-def _usual_place(profile: str, overrides: dict[str, Any]) -> Path:
-    """Only the default profile, unchanged, writes to a checkout's published results."""
+def _default_output(profile: str, overrides: dict[str, Any]) -> Path:
+    """The folder to write to. Only the unchanged default profile replaces published results."""
     root = project.checkout()
     if root and profile == "default" and not overrides:
         return root
@@ -76,7 +78,7 @@ def _usual_place(profile: str, overrides: dict[str, Any]) -> Path:
 
 
 def _read(source: Path, values: dict[str, Any]) -> NotebookNode:
-    """Reads a notebook, and refuses parameters that it does not declare; papermill only warns."""
+    """The notebook. A parameter that it does not declare is an error; papermill only warns."""
     notebook = jupytext.read(source, fmt="py:percent")
     notebook.metadata = nbformat.from_dict({"kernelspec": _KERNEL})
     cells = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
@@ -91,12 +93,14 @@ def _read(source: Path, values: dict[str, Any]) -> NotebookNode:
 def _execute(
     source: Path, prepared: Path, values: dict[str, Any], variables: dict[str, str]
 ) -> NotebookNode:
+    """The executed notebook. Errors name the line of ``source`` where the failing cell starts."""
+
     class Kernel(AsyncKernelManager):
         """This very interpreter, whatever kernels the user has registered."""
 
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
-            environment = common_arithmetic() | os.environ | variables
+            environment = avx2_variables() | os.environ | variables
             environment.pop("MPLBACKEND", None)  # figures need the kernel's inline backend
             options["extra_arguments"] = [*options.get("extra_arguments", []), "--log-level=ERROR"]
             await super().start_kernel(**options | {"env": environment})
@@ -120,14 +124,15 @@ def _execute(
         raise ChapterError(f"{source}: the kernel died, perhaps for lack of memory") from None
 
 
-def _without_accidents(notebook: NotebookNode) -> str:
-    """Drops times, paths, progress bars and random ids, so that a rerun gives the same bytes."""
+def _deterministic_json(notebook: NotebookNode) -> str:
+    """The notebook's JSON without times, paths, progress bars or random ids, so reruns match."""
     notebook.metadata = nbformat.from_dict(
         {"kernelspec": _KERNEL, "language_info": {"name": "python", "pygments_lexer": "ipython3"}}
     )
     for number, cell in enumerate(notebook.cells):
         tags = cell.metadata.get("tags", [])
-        tags += ["remove-cell"] if {"parameters", "injected-parameters"} & set(tags) else []
+        if "parameters" in tags or "injected-parameters" in tags:
+            tags.append("remove-cell")
         cell.id, cell.metadata = f"cell-{number}", nbformat.from_dict({"tags": tags})
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
@@ -135,6 +140,7 @@ def _without_accidents(notebook: NotebookNode) -> str:
 
 
 def _publish(new: Path, published: Path) -> None:
+    """Moves the new results into place, and deletes the tables that they no longer include."""
     (published / "tables").mkdir(parents=True, exist_ok=True)
     names = {file.relative_to(new) for file in new.rglob("*.*")}
     for name in names:

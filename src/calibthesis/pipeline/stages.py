@@ -1,7 +1,7 @@
 """DVC's stages: what each depends on, and which are out of date.
 
 DVC hashes whole files and follows no imports. So one quick stage writes a fingerprint of what each
-chapter's results rest on, and the chapter depends on that.
+chapter's results depend on, and the chapter's stage depends on that.
 """
 
 import json
@@ -88,7 +88,7 @@ def fingerprints(package: Path = project.PACKAGE) -> dict[str, str]:
     for name, path in paths.items():
         roots = [(f"{name} notebook",), ("calibthesis.pipeline.runner", "run_chapter")]
         data = sorted({d for profile in settings[name].values() for d in project.datasets(profile)})
-        found[name] = digest([code.reach(roots), _shown(path), [*map(look_up, data)]])
+        found[name] = digest([code.reachable(roots), _visible_cells(path), [*map(look_up, data)]])
     return found
 
 
@@ -117,6 +117,7 @@ def stale() -> list[str]:
 
 
 def status() -> str:
+    """A message that names the stale chapters, and estimates the time to recompute them."""
     if not (names := stale()):
         return "Every chapter is up to date."
     files = [project.sources() / "results" / name / "provenance.json" for name in names]
@@ -131,8 +132,8 @@ def status() -> str:
     )
 
 
-def _shown(notebook: Path) -> list[tuple[list[str], str]]:
-    """The prose, and the code that readers see, whose comments are part of the page."""
+def _visible_cells(notebook: Path) -> list[tuple[list[str], str]]:
+    """The tags and text of the cells that readers see, whose comments are part of the page."""
     cells = jupytext.read(notebook, fmt="py:percent").cells
     tagged = [(cell.metadata.get("tags", []), cell.source) for cell in cells]
     return [(tags, text) for tags, text in tagged if not {"remove-cell", "parameters"} & {*tags}]

@@ -1,4 +1,4 @@
-"""Runs trials in parallel, and keeps each finished one."""
+"""Runs trials in parallel, and caches each result on disk."""
 
 import os
 import pickle
@@ -33,18 +33,18 @@ class Outcome:
 def run_trials(
     trials: Mapping[Key, partial], title: str = "trials", timed: bool = False
 ) -> dict[Key, Outcome]:
-    """Calls each trial that is not in the cache, and stores it as soon as it ends.
+    """Each trial's outcome, from the cache or else computed and cached as soon as it ends.
 
     A trial is a function with all of its arguments, data included, so workers read no files.
-    $CALIBTHESIS_FRESH ignores what is stored.
+    $CALIBTHESIS_FRESH ignores the cache.
     """
-    paths = {key: cache_folder() / "trials" / name for key, name in _names(trials).items()}
+    paths = {key: cache_folder() / "trials" / name for key, name in _cache_keys(trials).items()}
     fresh = os.environ.get("CALIBTHESIS_FRESH", "0") not in ("", "0")
     done = {} if fresh else {key: found for key in trials if (found := _stored(paths[key]))}
-    waiting = [key for key in trials if key not in done]
-    if waiting:
+    pending = [key for key in trials if key not in done]
+    if pending:
         with workers(timed) as pool:
-            finished = pool(joblib.delayed(_call)(key, trials[key]) for key in waiting)
+            finished = pool(joblib.delayed(_call)(key, trials[key]) for key in pending)
             for key, outcome in tqdm(
                 finished, title, len(trials), initial=len(done), mininterval=1
             ):
@@ -54,7 +54,7 @@ def run_trials(
 
 
 def _call(key: Key, trial: Callable[[], Any]) -> tuple[Key, Outcome]:
-    """Runs on one thread, so that sums round alike however many cores there are."""
+    """The trial's outcome, on one thread so that rounding does not depend on the core count."""
     threads, start = torch.get_num_threads(), time.process_time()
     torch.set_num_threads(1)
     try:
@@ -71,22 +71,25 @@ def _stored(path: Path) -> Outcome | None:
         return None
 
 
-def _names(trials: Mapping[Key, partial]) -> dict[Key, str]:
+def _cache_keys(trials: Mapping[Key, partial]) -> dict[Key, str]:
     """Digests of each trial's arguments, the code that it reaches, and the environment."""
-    homes = {trial.func.__module__ for trial in trials.values()}
-    if not all(hasattr(sys.modules[home], "__file__") for home in homes):
+    modules = {trial.func.__module__ for trial in trials.values()}
+    if not all(hasattr(sys.modules[module], "__file__") for module in modules):
         raise ValueError("a trial must be defined in a module, so that edits to it are noticed")
-    texts = {home: Path(str(sys.modules[home].__file__)).read_text("utf-8") for home in homes}
-    fingerprint, names = cache(Code(PACKAGE, texts).fingerprint), {}
+    sources = {
+        module: Path(str(sys.modules[module].__file__)).read_text("utf-8") for module in modules
+    }
+    fingerprint = cache(Code(PACKAGE, sources).fingerprint)
+    versions, names = environment(), {}
     for key, trial in trials.items():
         hasher = _Hasher()
-        call = hasher.hash((trial.func, trial.args, trial.keywords, environment()))
+        call = hasher.hash((trial.func, trial.args, trial.keywords, versions))
         names[key] = call + fingerprint(frozenset(hasher.definitions))
     return names
 
 
 class _Hasher(NumpyHasher):
-    """Also notes the functions and classes that it meets, such as an estimator's."""
+    """joblib's hasher, which also records the functions and classes that it pickles."""
 
     def __init__(self) -> None:
         super().__init__("sha1")
@@ -94,8 +97,8 @@ class _Hasher(NumpyHasher):
 
     def save(self, value: Any) -> None:
         if callable(value) and hasattr(value, "__qualname__"):
-            home = str(getattr(value, "__module__", ""))
-            self.definitions.add((home, value.__qualname__.partition(".")[0]))
+            module = str(getattr(value, "__module__", ""))
+            self.definitions.add((module, value.__qualname__.partition(".")[0]))
         if isinstance(value, torch.Tensor):  # its pickle holds its address in memory
             content = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
             value = (str(value.dtype), tuple(value.shape), value.requires_grad, content)

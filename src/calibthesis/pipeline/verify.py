@@ -16,7 +16,7 @@ from calibthesis.pipeline.runner import run_chapter
 
 
 def verify(name: str, root: Path) -> bool:
-    """Reruns a chapter that ``root`` publishes, under ``root/build/verify``, and prints a table."""
+    """Whether a rerun under ``root/build/verify`` agrees with ``root``. It prints a comparison."""
     project.parameters(name)  # refuses an unknown name before anything is removed
     scratch, results = root / "build" / "verify" / name, Path("results", name)
     old, new = scratch / "published", scratch / "new"
@@ -31,15 +31,15 @@ def verify(name: str, root: Path) -> bool:
     exact = same_machine(old / results, new / results)
     checks = compare(old / results, new / results, exact)
     rows = [(*astuple(check)[:-1], "ok" if check.agrees else "MISMATCH") for check in checks]
-    rule = "as published, so all must be identical" if exact else "not as published"
-    print(f"\n{name}: the hardware and libraries are {rule}.\n")
+    rule = "match, so results must be identical" if exact else "differ, so tolerances apply"
+    print(f"\n{name}: this run's hardware and libraries and the published run's {rule}.\n")
     print(tabulate(rows, ["", "Published", "New", "Allowed", ""], disable_numparse=True))
     print(f"\nPublished: {render_page(name, old)}\nNew:       {render_page(name, new)}")
     return all(check.agrees for check in checks)
 
 
 def main(names: Sequence[str]) -> str | None:
-    """Returns the complaint with which to exit, if there is one."""
+    """The error message with which to exit, or None if every chapter agrees."""
     try:
         failed = [n for n in names or project.chapters() if not verify(n, project.sources())]
     except (OSError, ValueError) as error:

@@ -16,7 +16,7 @@ import torch
 from calibthesis._training.device import resolve_device
 from calibthesis.pipeline.project import PACKAGE
 
-_PATIENCE = 30  # seconds to wait for a scheduler, and for its first worker
+_TIMEOUT = 30  # seconds to wait for a scheduler, and for its first worker
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def workers(timed: bool = False) -> Iterator[joblib.Parallel]:
     else:
         jobs = int(os.environ.get("CALIBTHESIS_JOBS", "-1"))
         jobs = 1 if timed and environment()["accelerator"] != "none" else jobs
-        yield joblib.Parallel(jobs, initializer=_end_with_parent, **options)
+        yield joblib.Parallel(jobs, initializer=_exit_with_parent, **options)
 
 
 def environment() -> dict[str, str]:
@@ -50,12 +50,12 @@ def _environment() -> dict[str, str]:
 
 @cache
 def _cluster(address: str) -> tuple[Any, dict[str, str]]:
-    """Connects, and refuses workers whose results would be stored under the wrong key."""
+    """A Dask client and its workers' environment, which must be alike, as must their code."""
     from distributed import Client
 
     try:
-        client = Client(address, timeout=_PATIENCE, set_as_default=False)
-        client.wait_for_workers(1, timeout=_PATIENCE)
+        client = Client(address, timeout=_TIMEOUT, set_as_default=False)
+        client.wait_for_workers(1, timeout=_TIMEOUT)
     except OSError as error:
         raise OSError(
             f"CALIBTHESIS_SCHEDULER is {address}, but no worker is there: {error}"
@@ -66,17 +66,18 @@ def _cluster(address: str) -> tuple[Any, dict[str, str]]:
         raise ValueError("the workers run other code; install this version of calibthesis on them")
     first, *others = client.run(_environment).values()
     if other := next((found for found in others if found != first), None):
-        raise ValueError(f"the workers must be alike, but one has {first} and another {other}")
+        raise ValueError(f"the workers' environments differ: one has {first}, another {other}")
     return client, first
 
 
 def _digest() -> str:
+    """A hash of every source file in the package."""
     files = [file for file in PACKAGE.rglob("*.py") if PACKAGE / "_sources" not in file.parents]
     return hashlib.sha256(b"".join(sorted(file.read_bytes() for file in files))).hexdigest()
 
 
-def _end_with_parent() -> None:
-    """Keeps a killed run from leaving workers that compute for nobody."""
+def _exit_with_parent() -> None:
+    """Makes this worker exit when its parent does, so that a killed run leaves no orphans."""
 
     def watch(parent: int) -> None:
         while os.getppid() == parent:

@@ -1,4 +1,4 @@
-"""Lays out ``build/<profile>``, where DVC runs a profile without touching the published book."""
+"""Creates ``build/<profile>``, where DVC runs a profile without touching the published book."""
 
 import shutil
 import sys
@@ -9,8 +9,8 @@ from calibthesis.pipeline import project
 from calibthesis.pipeline.stages import describe
 
 
-def lay_out(profile: str) -> Path:
-    """Refreshes the sources there. Its results and lock file stay, so finished stages do too."""
+def prepare(profile: str) -> Path:
+    """The folder, with fresh sources. Its results and lock file stay, so no stage is lost."""
     root, stages = project.sources(), describe(profile)
     folder = root / "build" / profile
     generated = shutil.ignore_patterns("chapters", "_build", "__pycache__")
@@ -25,4 +25,4 @@ def lay_out(profile: str) -> Path:
 
 
 if __name__ == "__main__":
-    lay_out(sys.argv[1])
+    prepare(sys.argv[1])
