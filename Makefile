@@ -13,7 +13,7 @@ STAGES := "$(BIN)/python" -m calibthesis.pipeline.stages
 INSTALL := "$(BIN)/pip" install --quiet -c constraints.txt \
 	$(if $(filter cpu,$(TORCH)),--extra-index-url https://download.pytorch.org/whl/cpu)
 
-.PHONY: book html status reproduce chapter verify pdf smoke test browser lint bench stages env
+.PHONY: book html status reproduce chapter verify pdf smoke test browser lint wheel bench stages env
 
 book: $(ENV)  ## Run what is out of date, and render the book
 ifneq ($(PROFILE),default)
@@ -48,8 +48,9 @@ smoke:  ## The whole pipeline in miniature, under build/smoke
 	rm -rf build/smoke
 	$(MAKE) reproduce PROFILE=smoke
 
+# One thread each, or OpenMP's and BLAS's pools spin while they wait for the other process's core.
 test: $(ENV)
-	"$(BIN)/pytest" -q --numprocesses 2
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" -q --numprocesses 2 --dist worksteal
 
 browser: html  ## Read every page of the book in Chromium
 	"$(BIN)/pytest" -q tests/book/test_browser.py
@@ -58,6 +59,9 @@ lint: $(ENV)
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+
+wheel: $(ENV)  ## Build the package, and try it outside the checkout
+	.ci/wheel
 
 bench: $(ENV)  ## Run every benchmark, or NAME alone. Keep the machine otherwise idle.
 	$(INSTALL) -e ".[bench]"

@@ -53,10 +53,14 @@ def test_a_page_is_whole(tab, name):
             assert not link.fragment or unquote(link.fragment) in anchors(file), link.geturl()
 
 
-def test_search_finds_a_term(tab):
-    tab.goto(f"{(SITE / 'search.html').as_uri()}?q=umbrella")
-    tab.locator("#search-results a[href*='chapters/decisions']").first.wait_for()
-    assert tab.locator("#search-results a[href*='chapters/lbc']").count() == 0
+def test_search_lists_only_pages_that_hold_the_term(tab):
+    term = "umbrella"
+    tab.goto(f"{(SITE / 'search.html').as_uri()}?q={term}")
+    tab.get_by_text("Search finished").wait_for()
+    links = tab.locator("#search-results li > a").evaluate_all("all => all.map(a => a.href)")
+    listed = {Path(unquote(urlsplit(link).path)) for link in links}
+    assert SITE / "chapters" / "decisions.html" in listed
+    assert [file for file in listed if term not in file.read_text("utf-8").lower()] == []
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -99,8 +103,13 @@ def test_the_reference_borrows_no_boilerplate(name):
 
 @pytest.mark.parametrize("name", [name for name in PAGES if name.startswith("api/")])
 def test_no_sentence_is_taken_for_a_type(name):
-    """Napoleon reads whatever precedes a colon in the first line of ``Returns`` as a type."""
-    assert "Return type" not in (SITE / f"{name}.html").read_text("utf-8")
+    """Napoleon reads whatever precedes a colon in the first line of ``Returns`` as a type.
+
+    Our docstrings leave types to the signature, so such a field can only be half a sentence.
+    """
+    page = BeautifulSoup((SITE / f"{name}.html").read_text("utf-8"), "html.parser")
+    fields = [dt for dt in page.select("dl.field-list > dt") if dt.text.startswith("Return type")]
+    assert [field.find_next_sibling("dd").text for field in fields] == []
 
 
 def test_a_pdf_has_no_link_to_this_disk(tmp_path):

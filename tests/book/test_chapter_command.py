@@ -51,10 +51,27 @@ def published(root):
     return {p: p.read_bytes() for part in ("book", "results") for p in (root / part).rglob("*.*")}
 
 
+def warning_and_command(root):
+    """Whether the page starts with a warning, and the command that its provenance names."""
+    top = json.loads((root / "book/chapters/tiny.ipynb").read_text())["cells"][0]
+    provenance = json.loads((root / "results/tiny/provenance.json").read_text())
+    return "not the published run" in "".join(top["source"]), provenance["command"]
+
+
 def test_published_results_change_only_on_a_successful_default_run(book, capsys):
+    """Every run starts a kernel, which is slow, so each is checked for several things."""
     assert main(["chapter", "tiny"]) == 0
     before = published(book)
     assert json.loads(before[book / "results/tiny/metrics.json"]) == {"version": 1, "size": 4}
+    assert warning_and_command(book) == (False, "make verify NAME=tiny")
+
+    assert main(["chapter", "tiny", "--set", "size=7"]) == 0
+    *_, count, _, _, _, row = capsys.readouterr().out.strip().splitlines()
+    assert count == "Of 1 headline numbers and verdicts, 1 moved."
+    assert row.split() == ["size", "4", "7"]
+    warns, command = warning_and_command(book / "build/custom")
+    assert warns
+    assert "--set size=7" in command
 
     assert main(["chapter", "tiny", "--profile", "smoke"]) == 0
     assert json.loads((book / "build/smoke/results/tiny/metrics.json").read_text())["size"] == 2
@@ -67,24 +84,6 @@ def test_published_results_change_only_on_a_successful_default_run(book, capsys)
     assert main(["chapter", "tiny"]) == 0
     assert published(book) == before
     assert not list(book.glob(".running*"))
-
-
-def test_a_changed_setting_shows_what_moved(book, capsys):
-    assert main(["chapter", "tiny"]) == main(["chapter", "tiny", "--set", "size=7"]) == 0
-    *_, count, _, _, _, row = capsys.readouterr().out.strip().splitlines()
-    assert count == "Of 1 headline numbers and verdicts, 1 moved."
-    assert row.split() == ["size", "4", "7"]
-
-
-def test_only_the_published_page_has_no_warning_and_no_command_replaces_it(book):
-    for folder, options in {".": [], "build/custom": ["--set", "size=7"]}.items():
-        assert main(["chapter", "tiny", *options]) == 0
-        top = json.loads((book / folder / "book/chapters/tiny.ipynb").read_text())["cells"][0]
-        assert ("not the published run" in "".join(top["source"])) == bool(options)
-        command = json.loads((book / folder / "results/tiny/provenance.json").read_text())[
-            "command"
-        ]
-        assert ("--set size=7" if options else "make verify NAME=tiny") in command
 
 
 def test_a_chapter_loads_a_readers_own_table(book, tmp_path, monkeypatch, capsys):

@@ -35,7 +35,8 @@ def scheduler(tmp_path, monkeypatch):
     elsewhere.mkdir()
     (elsewhere / "fatal.py").write_text(FATAL)
     monkeypatch.syspath_prepend(elsewhere)
-    variables = os.environ | {"PYTHONPATH": str(elsewhere), "CALIBTHESIS_CACHE": os.devnull}
+    path = os.pathsep.join([str(elsewhere), str(project.PACKAGE.parent)])
+    variables = os.environ | {"PYTHONPATH": path, "CALIBTHESIS_CACHE": os.devnull}
     variables["DASK_TEMPORARY_DIRECTORY"] = str(elsewhere)
     file = elsewhere / "scheduler.json"
     shared = ["--host", "127.0.0.1", "--scheduler-file", str(file), "--no-dashboard"]
