@@ -1,4 +1,4 @@
-"""Networks trained by likelihood: the usual base models for recalibration."""
+"""Networks trained by maximum likelihood: the usual base models for recalibration."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,11 +16,11 @@ from calibthesis.forecasts import GaussianForecast, JointDensityForecast, JointG
 
 __all__ = ["GaussianRegressor", "MixtureDensityRegressor"]
 
-_LEAST_STD = 1e-3  # of the target's own; tied targets would otherwise make the likelihood infinite
+_MIN_STD = 1e-3  # in standardised units; without it, tied targets make the likelihood infinite
 
 
 class _Mixture(Network):
-    """Outputs, for each component, a logit, D means and D standard deviations."""
+    """A mixture density network: for each component, a logit, D means and D standard deviations."""
 
     def __init__(self, body: nn.Module, components: int, dim: int) -> None:
         super().__init__()
@@ -29,17 +29,19 @@ class _Mixture(Network):
     def forward(self, x: Tensor) -> Tensor:
         return self.body(x)
 
-    def parts(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        logits, mean, raw = outputs.unflatten(-1, (self.components, -1)).split(
+    def mixture_parameters(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns log weights, shape (*, K), and means and standard deviations, (*, K, D)."""
+        logits, mean, raw_std = outputs.unflatten(-1, (self.components, -1)).split(
             [1, self.dim, self.dim], -1
         )
-        std = torch.nn.functional.softplus(raw.contiguous()) + _LEAST_STD
+        std = torch.nn.functional.softplus(raw_std.contiguous()) + _MIN_STD
         return logits[..., 0].log_softmax(-1), mean, std
 
     def criterion(self, outputs: Tensor, y: Tensor) -> Tensor:
-        weights, mean, std = self.parts(outputs)
+        """Returns the mean negative log-likelihood, up to a constant."""
+        log_weights, mean, std = self.mixture_parameters(outputs)
         z = (y.reshape(*y.shape[:2], 1, self.dim) - mean) / std
-        return -(weights - (z**2 / 2 + std.log()).sum(-1)).logsumexp(-1).mean(-1)
+        return -(log_weights - (z**2 / 2 + std.log()).sum(-1)).logsumexp(-1).mean(-1)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -48,8 +50,8 @@ class _LikelihoodRegressor(NeuralRegressor):
 
     def predict(self, X: Any) -> Array:
         """Returns the forecast's mean for each row of ``X``, shaped like ``y``."""
-        weights, mean, _ = self._parts(X)
-        means = (np.exp(weights)[..., None] * mean).sum(axis=1)
+        log_weights, mean, _ = self._predict_parameters(X)
+        means = (np.exp(log_weights)[..., None] * mean).sum(axis=1)
         return means.reshape(-1, *self._y_scale.centre.shape)
 
     def __sklearn_tags__(self) -> Tags:
@@ -65,11 +67,11 @@ class _LikelihoodRegressor(NeuralRegressor):
         dim = self._y_scale.centre.size
         return _Mixture(self._body(x, components * (1 + 2 * dim), rng), components, dim)
 
-    def _parts(self, X: Any) -> tuple[Array, Array, Array]:
-        """Log weights, shape (n, K), and means and deviations in the target's units, (n, K, D)."""
+    def _predict_parameters(self, X: Any) -> tuple[Array, Array, Array]:
+        """Returns log weights, (n, K), means and standard deviations in y's units, (n, K, D)."""
         outputs = torch.as_tensor(self._outputs(X))
-        weights, mean, std = (part.numpy() for part in self._fitted.parts(outputs))
-        return weights, self._y_scale.restore(mean), self._y_scale.spread * std
+        log_weights, mean, std = (part.numpy() for part in self._fitted.mixture_parameters(outputs))
+        return log_weights, self._y_scale.restore(mean), self._y_scale.spread * std
 
 
 class GaussianRegressor(_LikelihoodRegressor):
@@ -87,15 +89,15 @@ class GaussianRegressor(_LikelihoodRegressor):
 
     def predict_forecast(self, X: Any) -> GaussianForecast | JointGaussianForecast:
         """Returns a univariate forecast if there was one target, and otherwise a joint one."""
-        _, mean, std = self._parts(X)
-        return (GaussianForecast if mean.shape[2] == 1 else JointGaussianForecast)(
-            mean[:, 0], std[:, 0]
-        )
+        _, mean, std = self._predict_parameters(X)
+        if mean.shape[2] == 1:
+            return GaussianForecast(mean[:, 0], std[:, 0])
+        return JointGaussianForecast(mean[:, 0], std[:, 0])
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class MixtureDensityRegressor(_LikelihoodRegressor):
-    r"""Predicts a mixture of diagonal Gaussians, which can be skewed, dependent or many-peaked.
+    r"""A mixture density network, whose forecasts can be skewed, dependent or multimodal.
 
     .. math:: f(y \mid x) = \sum_k \pi_k \, \mathcal{N}(y; \mu_k, \operatorname{diag} \sigma_k^2)
 
@@ -113,11 +115,11 @@ class MixtureDensityRegressor(_LikelihoodRegressor):
 
     def predict_forecast(self, X: Any) -> JointDensityForecast:
         """Returns a joint forecast, also for one target; ``marginal(0)`` makes that univariate."""
-        weights, mean, std = map(torch.as_tensor, self._parts(X))
+        log_weights, mean, std = map(torch.as_tensor, self._predict_parameters(X))
         if not std.all():
             raise ValueError("a target was constant in training, so the mixture has no density")
         components = distributions.Independent(distributions.Normal(mean, std), 1)
         mixture = distributions.MixtureSameFamily(
-            distributions.Categorical(logits=weights), components
+            distributions.Categorical(logits=log_weights), components
         )
         return JointDensityForecast(mixture)

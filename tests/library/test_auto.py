@@ -17,7 +17,8 @@ from calibthesis.quantile import (
     _auto,
 )
 from calibthesis.quantile._blend import Blend
-from calibthesis.quantile._screening import useful_columns
+from calibthesis.quantile._screening import select_features
+from calibthesis.quantile._shrinkage import ensemble_error_ratio
 
 
 def quick(**settings):
@@ -63,7 +64,9 @@ def test_groups_stop_a_leak(rng):
     person = np.repeat(np.arange(300), 6)
     X = rng.normal(size=(300, 4))[person] + rng.normal(0, 0.01, (1800, 4))
     y = rng.normal(size=300)[person] + rng.normal(0, 0.05, 1800)
-    leaky, grouped = (quick().fit(X[:600], y[:600], groups) for groups in (None, person[:600]))
+    leaky, grouped = (
+        quick(cv=2, max_epochs=10).fit(X[:600], y[:600], groups) for groups in (None, person[:600])
+    )
     assert metrics.coverage(y[600:], leaky.predict_forecast(X[600:])) < 0.7
     assert metrics.coverage(y[600:], grouped.predict_forecast(X[600:])) > 0.8
 
@@ -89,7 +92,7 @@ def test_time_ordered_folds_follow_a_drift(rng, shape):
     assert metrics.coverage(y[650:], model.predict_forecast(X[650:])) > 0.7
 
 
-@pytest.mark.parametrize("model", [quick(max_epochs=1), MAQRRegressor(cv=2, radius="auto")])
+@pytest.mark.parametrize("model", [quick(cv=2, max_epochs=1), MAQRRegressor(cv=2, radius="auto")])
 def test_boosting_a_small_table_takes_one_thread(rng, monkeypatch, model):
     threads = set()
 
@@ -114,14 +117,14 @@ def test_the_result_is_the_same_on_one_core_and_on_two(rng):
     y, found = X[:, 0] + rng.normal(size=200), []
     for threads in (2, 1):
         torch.set_num_threads(threads)
-        found.append(quick(max_epochs=2).fit(X, y).predict_forecast(X).quantiles)
+        found.append(quick(cv=2, max_epochs=2).fit(X, y).predict_forecast(X).quantiles)
         assert torch.get_num_threads() == threads
     np.testing.assert_allclose(*found, atol=1e-9)
 
 
 def test_a_large_table_is_blended_from_a_sample(rng, monkeypatch):
     monkeypatch.setattr(_auto, "_ROWS_PER_PASS", 300)
-    monkeypatch.setattr(_auto, "_MOST_RESIDUALS", 600)
+    monkeypatch.setattr(_auto, "_MAX_RESIDUALS", 600)
     X = rng.normal(size=(3500, 1))
     y = 3 * X[:, 0] + rng.normal(size=3500)
     model = quick(max_epochs=10).fit(X[:2500], y[:2500])
@@ -134,17 +137,17 @@ def test_a_large_table_is_blended_from_a_sample(rng, monkeypatch):
 
 
 @pytest.mark.parametrize("share", [1, 0.5, 0.25])
-def test_the_gain_from_pooling_is_found_when_models_differ_on_few_rows(rng, share):
+def test_the_gain_from_averaging_is_found_when_models_differ_on_few_rows(rng, share):
     """Trees differ only where one has lost a row's nearest neighbour."""
     unsteady = rng.random(50_000) < share
     errors = rng.normal(size=50_000) + unsteady * rng.normal(0, 0.4 / share**0.5, (5, 50_000))
     truth = errors.mean(axis=0).std() / errors[0].std()
-    assert _auto._pooling_gain(errors[0] - errors[1], errors[0], 5) == pytest.approx(
+    assert ensemble_error_ratio(errors[0] - errors[1], errors[0], 5) == pytest.approx(
         truth, abs=0.01
     )
 
 
-def test_gates_help_a_network_to_ignore_idle_features(rng):
+def test_gates_help_a_network_to_ignore_irrelevant_features(rng):
     X = rng.normal(size=(1500, 30))
     y = X[:, 0] * X[:, 1] + rng.normal(0, 0.1, 1500)
     plain, gated = (
@@ -165,17 +168,17 @@ EFFECTS = {  # the target's mean and spread, and how many of the first columns i
 @pytest.mark.parametrize("effect", EFFECTS)
 def test_screening_keeps_the_columns_that_matter_and_few_others(rng, effect):
     X, (truth, needed) = rng.normal(size=(1000, 20)), EFFECTS[effect]
-    kept = useful_columns(X, rng.normal(*truth(X)), 0)
+    kept = select_features(X, rng.normal(*truth(X)), 0)
     assert kept[:needed].all()
     assert kept[needed:].sum() <= 5
 
 
 def test_screening_keeps_a_rare_label_and_drops_a_constant(rng):
     X = np.column_stack([rng.normal(size=300), np.arange(300) < 3, np.zeros(300)])
-    assert useful_columns(X, X @ [1, 2, 0], 0).tolist() == [True, True, False]
+    assert select_features(X, X @ [1, 2, 0], 0).tolist() == [True, True, False]
 
 
-def test_idle_columns_cost_little(rng):
+def test_irrelevant_columns_cost_little(rng):
     X = rng.uniform(-1, 1, (1500, 20))
     y = np.sin(6 * X[:, 0]) * X[:, 1] + rng.normal(0, 0.05, 1500)
     alone, crowded = (

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 
 from calibthesis import GaussianForecast, metrics
 from calibthesis.quantile import backtest
-from calibthesis.quantile._backtest import forward_folds
+from calibthesis.quantile._backtest import expanding_window_splits
 
 
 class Latest(BaseEstimator):
@@ -27,7 +27,7 @@ def test_folds_share_neither_a_time_nor_a_group(seed, count, groups_persist):
     rng = np.random.default_rng(seed)
     times = rng.integers(20, size=200)
     groups = rng.integers(count, size=200) if groups_persist else times // 3
-    for past, later in forward_folds(times, groups):
+    for past, later in expanding_window_splits(times, groups):
         assert times[past].max() < times[later].min()
         assert not set(groups[past]) & set(groups[later])
 

@@ -1,6 +1,7 @@
 """The contract that every regressor keeps."""
 
 import random
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,13 @@ from calibthesis.quantile import (
     NeuralQuantileRegressor,
     QuantileEnsemble,
     QuantileSearch,
+    _auto,
+    _blend,
+    _boosting,
+    _maqr,
+    _residuals,
+    _screening,
+    _trees,
     check_scorer,
     predict_forecast,
 )
@@ -37,6 +45,31 @@ QUICK = [
     QuantileSearch(NETWORK, cv=2, criterion="check"),
 ]
 every = pytest.mark.parametrize("model", QUICK, ids=lambda model: type(model).__name__)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_ensembles():
+    """The contract holds at any size; other files test the accuracy of the real sizes."""
+
+    def fit_forest(forest, x, y):
+        return _trees.fit_forest(forest.set_params(n_estimators=3), x, y)
+
+    def make_forest(rows, seed):
+        return _trees.make_forest(rows, seed).set_params(n_estimators=3)
+
+    def make_boosting(rows, seed):
+        return _trees.make_boosting(rows, seed).set_params(max_iter=10, learning_rate=0.5)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (_auto, _residuals, _screening):
+            patch.setattr(module, "fit_forest", fit_forest)
+        for module in (_boosting, _maqr):
+            patch.setattr(module, "make_boosting", make_boosting)
+        patch.setattr(_maqr, "make_forest", make_forest)
+        patch.setattr(_boosting, "_PATIENCE", 2)
+        patch.setattr(_boosting.RandomSplitBooster, "learning_rate", 0.5)
+        patch.setattr(_blend, "_simplex_grid", partial(_blend._simplex_grid, steps=2))
+        yield
 
 
 @pytest.fixture
@@ -59,12 +92,16 @@ def test_text_columns_are_used_and_new_labels_tolerated(model, data):
 
 
 @every
-@pytest.mark.parametrize(("unit", "origin"), [(2.0**-30, 0), (2.0**20, 0), (1, 1e6)])
-def test_the_targets_units_change_only_the_units(model, data, unit, origin):
+def test_the_targets_units_change_only_the_units(model, data):
     X, y = data
-    before = clone(model).fit(X, y).predict_forecast(X).quantile([0.05, 0.5, 0.95])
-    after = clone(model).fit(X, unit * y + origin).predict_forecast(X).quantile([0.05, 0.5, 0.95])
-    assert_allclose((after - origin) / unit, before, atol=0.02)
+
+    def quantiles(target):
+        return clone(model).fit(X, target).predict_forecast(X).quantile([0.05, 0.5, 0.95])
+
+    before = quantiles(y)
+    for unit, origin in [(2.0**-30, 0), (2.0**20, 0), (1, 1e6)]:
+        after = (quantiles(unit * y + origin) - origin) / unit
+        assert_allclose(after, before, atol=0.02, err_msg=f"{unit=}, {origin=}")
 
 
 @every

@@ -29,7 +29,7 @@ ORDERED = {
 def test_ordered_columns_keep_their_order(rng, kind):
     n = np.arange(400)
     X, y = pd.DataFrame({"c": ORDERED[kind](n)}), rng.normal(5 * (n > 200))
-    assert MAQRRegressor(cv=2).fit(X, y).score(X, y) > 0.8
+    assert MAQRRegressor(cv=2, rescale=False, n_neighbors=50).fit(X, y).score(X, y) > 0.8
     found = metrics.worst_group(y, GaussianForecast(0 * n, np.ones(400)), X)
     assert np.mean(found.mask == (n > 200)) > 0.9
 
@@ -73,5 +73,6 @@ def test_polars_and_arrow_frames_are_read_like_numpy_backed_ones(rng, convert):
     found, expected = (metrics.worst_group(y, f, table) for table in (convert(X), X))
     assert found.description == expected.description
     assert found.features == ("day", "shop")
-    first, second = (MAQRRegressor(cv=2).fit(t, y).predict(t) for t in (convert(X), X))
+    model = NeuralQuantileRegressor(max_epochs=2)
+    first, second = (model.fit(t, y).predict(t) for t in (convert(X), X))
     assert np.array_equal(first, second)

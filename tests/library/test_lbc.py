@@ -58,6 +58,16 @@ def test_the_sigmoid_tends_to_the_indicator_and_sides_are_not_swapped():
         assert error.item() == pytest.approx(0.4)
 
 
+@pytest.mark.parametrize("loss", [empirical_calibration_error, width_loss])
+def test_bad_arguments_of_the_losses_are_named(loss):
+    r, widths = torch.zeros(3), torch.ones(3, 1)
+    for bad in ([1.0], [0.5, 0.9]):
+        with pytest.raises(ValueError, match="coverages must be 1 values between 0 and 1"):
+            loss(r, widths, widths, torch.tensor(bad))
+    with pytest.raises(ValueError, match="residuals must have shape"):
+        loss(r[:2], widths, widths, torch.tensor([0.5]))
+
+
 @pytest.mark.parametrize(
     "settings",
     [{}, {"symmetric": False}, {"calibration": "smooth", "one_level": True}, {"rescale": False}],
@@ -83,7 +93,12 @@ def test_taken_literally_the_intervals_collapse(rng):
     model = LbCRegressor.as_published(calibration="hard", patience=200, max_epochs=200)
     X, y = problem(300, rng)
     seen = []
-    fit_stacked([model], X, y, callback=lambda m: seen.append(m.predict_forecast(X)))
+
+    def keep_the_last_epoch(current):
+        if len(current.validation_curve_) == 200:
+            seen.append(current.predict_forecast(X))
+
+    fit_stacked([model], X, y, callback=keep_the_last_epoch)
     assert metrics.coverage(y, seen[-1], 0.9) < 0.02
 
 

@@ -58,6 +58,16 @@ def test_gradients_batches_and_shapes(loss, rng):
         loss(y, q, 2 * LEVELS)
 
 
-def test_intervals_need_mirrored_levels():
-    with pytest.raises(ValueError, match="mirror"):
+def test_intervals_need_symmetric_levels():
+    with pytest.raises(ValueError, match="must be symmetric"):
         interval_loss(torch.zeros(1), torch.zeros(1, 2), torch.tensor([0.1, 0.5]))
+    with pytest.raises(ValueError, match="must be symmetric"):
+        calibration_loss(
+            torch.zeros(1), torch.zeros(1, 2), torch.tensor([0.1, 0.5]), sharpness_weight=0.1
+        )
+
+
+@pytest.mark.parametrize("weight", [-0.1, 1.1, np.nan])
+def test_a_sharpness_weight_outside_the_unit_interval_is_refused(weight):
+    with pytest.raises(ValueError, match="sharpness_weight must be from 0 to 1"):
+        calibration_loss(torch.zeros(1), torch.zeros(1, 5), LEVELS, sharpness_weight=weight)

@@ -1,4 +1,5 @@
-from functools import partial
+from functools import cache, partial
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,9 @@ from calibthesis._training import device
 from calibthesis._training.network import parameter
 from calibthesis._training.optimiser import StackedAdam
 from calibthesis._training.trainer import Member
-from calibthesis.quantile import NeuralQuantileRegressor, _paper, fit_stacked
+from calibthesis.lbc import LbCRegressor
+from calibthesis.quantile import NeuralQuantileRegressor, _fused_mlp, fit_stacked, pinball_loss
+from calibthesis.quantile._losses import unchecked_calibration_loss
 
 
 def problem(rows, seed=0):
@@ -146,7 +149,7 @@ def test_a_missing_number_is_located():
 
 
 @pytest.mark.parametrize("loss", ["pinball", "calibration", "interval"])
-def test_the_papers_network_trains_as_it_does_by_autograd(loss, monkeypatch, rng):
+def test_the_fused_mlp_trains_as_it_does_by_autograd(loss, monkeypatch, rng):
     X = rng.normal(size=(200, 3))
 
     def fitted():
@@ -155,16 +158,66 @@ def test_the_papers_network_trains_as_it_does_by_autograd(loss, monkeypatch, rng
         return [model.predict_forecast(X).quantiles for model in models]
 
     fast = fitted()
-    monkeypatch.setattr(_paper, "suits", lambda *_: False)
+    monkeypatch.setattr(_fused_mlp, "supports", lambda *_: False)
     np.testing.assert_allclose(fast, fitted(), atol=1e-5)
 
 
-def test_a_gpu_that_torch_cannot_drive_is_passed_over(monkeypatch):
-    def no_kernel(*_, **__):
-        raise RuntimeError("CUDA error: no kernel image is available\nand so on")
+@pytest.mark.parametrize(
+    "model",
+    [
+        NeuralQuantileRegressor("pinball"),
+        NeuralQuantileRegressor("interval"),
+        NeuralQuantileRegressor("calibration"),
+        NeuralQuantileRegressor.as_published("calibration"),
+        LbCRegressor(),
+        LbCRegressor.as_published(),
+    ],
+)
+def test_a_training_step_never_waits_for_the_device(model, rng):
+    """A meta tensor has no values, so a read that would wait for a GPU raises an error."""
+    network = model._build(np.zeros((8, 2)), rng).to("meta")
+    x, y = torch.zeros(1, 8, 2, device="meta"), torch.zeros(1, 8, device="meta")
+    levels = torch.zeros(network.sample_levels(rng, 1).shape, device="meta")
+    assert {loss.shape for loss in network.losses(x, y, levels)} == {(1,)}
+    with pytest.raises(RuntimeError, match="meta"):
+        pinball_loss(y, x, x[0, 0])
 
+
+def test_a_penalty_of_weight_zero_is_the_same_computed_or_skipped(rng):
+    """A GPU computes it, and the CPU skips it."""
+    y, levels = torch.tensor(rng.normal(size=50)), torch.tensor([0.25, 0.75])
+    q = torch.tensor(rng.normal([-3, 3], size=(50, 2)), requires_grad=True)
+    losses = [unchecked_calibration_loss(y, q, levels, w, True) for w in (None, torch.tensor(0.0))]
+    skipped, computed = ((loss, *torch.autograd.grad(loss, q)) for loss in losses)
+    torch.testing.assert_close(computed, skipped, rtol=0, atol=0)
+
+
+@pytest.fixture
+def first_kernel(monkeypatch):
+    """Pretends that there is a GPU, and returns a mock of the first call made on it."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch, "ones", no_kernel)
-    monkeypatch.setattr(device, "_drives_gpu", device._drives_gpu.__wrapped__)
+    monkeypatch.setattr(torch, "ones", Mock())
+    monkeypatch.setattr(device, "_cuda_works", cache(device._cuda_works.__wrapped__))
+    return torch.ones
+
+
+def test_a_gpu_that_torch_has_no_kernels_for_is_passed_over(first_kernel):
+    first_kernel.side_effect = RuntimeError("CUDA error: no kernel image is available\nand so on")
     with pytest.warns(UserWarning, match="the CPU is used: CUDA error: no kernel image"):
         assert device.resolve_device("auto").type == "cpu"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 MiB"),
+        RuntimeError("CUDA error: out of memory\nand so on"),
+    ],
+)
+def test_a_full_gpu_is_an_error_and_is_used_once_it_has_room(first_kernel, error):
+    first_kernel.side_effect = error
+    with pytest.raises(torch.OutOfMemoryError, match="the GPU is out of memory"):
+        device.resolve_device("auto")
+    assert device.resolve_device("cpu").type == "cpu"
+    first_kernel.side_effect = None
+    assert device.resolve_device("auto").type == "cuda"

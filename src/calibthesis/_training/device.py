@@ -1,4 +1,4 @@
-"""Where torch computes."""
+"""The choice between the CPU and a GPU."""
 
 import warnings
 from functools import cache
@@ -7,9 +7,9 @@ import torch
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """Reads ``"auto"`` as CUDA where it works, and refuses a GPU that is not there."""
+    """Returns the checked device. ``"auto"`` is CUDA if this torch can use it, or else the CPU."""
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() and _drives_gpu() else "cpu")
+        return torch.device("cuda" if torch.cuda.is_available() and _cuda_works() else "cpu")
     try:
         chosen = torch.device(device)
     except (RuntimeError, TypeError):
@@ -25,17 +25,23 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 
 def readable(tensor: torch.Tensor) -> bool:
-    """Whether Python may branch on a tensor's values, which are unknown while compiling."""
+    """Returns whether Python may branch on a tensor's values: not on meta, nor while compiling."""
     return not (tensor.is_meta or torch.compiler.is_compiling())
 
 
 @cache
-def _drives_gpu() -> bool:
-    """Torch reports a card as available even if it was built without kernels for it."""
+def _cuda_works() -> bool:
+    """Returns whether a kernel runs. Torch calls a GPU available even with no kernels for it."""
     try:
         torch.ones(1, device="cuda").add(1).item()
     except RuntimeError as error:
         cause = str(error).partition("\n")[0]
-        warnings.warn(f"this torch cannot drive the GPU, so the CPU is used: {cause}", stacklevel=3)
+        # A full GPU may be free a moment later, so that answer must not be cached. With no room
+        # even for a CUDA context, the error is not an OutOfMemoryError, and only its text tells.
+        if isinstance(error, torch.OutOfMemoryError) or "out of memory" in cause:
+            raise torch.OutOfMemoryError(
+                f"the GPU is out of memory; free some, or set device to 'cpu' ({cause})"
+            ) from error
+        warnings.warn(f"this torch cannot use the GPU, so the CPU is used: {cause}", stacklevel=3)
         return False
     return True

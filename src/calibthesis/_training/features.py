@@ -1,4 +1,4 @@
-"""Turns a user's features into a matrix of numbers."""
+"""Encodes a user's features as a matrix of numbers."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from sklearn.utils import check_array
 
 from calibthesis._checks import Array, as_table
 
-_MOST_LABELS = 100
+_MAX_CATEGORIES = 100
 
 
 def as_features(X: Any, allow_nan: bool) -> pd.DataFrame:
-    """A DataFrame may hold anything; other input is numeric, by scikit-learn's rules."""
+    """Returns ``X`` as a DataFrame. Input without column names must be numeric."""
     if not hasattr(X, "columns"):
         finite = "allow-nan" if allow_nan else True
         X = check_array(X, dtype=np.float64, ensure_all_finite=finite, input_name="X")
@@ -22,73 +22,83 @@ def as_features(X: Any, allow_nan: bool) -> pd.DataFrame:
 
 
 class Encoder:
-    """Keeps numbers, spells out dates, and gives the commonest labels of text a column each.
+    """One-hot encodes categories, expands dates into calendar features, and imputes numbers.
 
-    A missing label counts as a label, and a rare or unseen one has zeros throughout. A missing
-    number, where allowed, becomes the median and is flagged in a further column.
+    A missing category is a category of its own, and a rare or unseen one is all zeros. A missing
+    number, where allowed, gets median imputation and a missing-indicator column.
     """
 
     def __init__(self, table: pd.DataFrame, allow_nan: bool) -> None:
         self.allow_nan = allow_nan
         self.dates = [c.dtype if c.dtype.kind == "M" else None for _, c in table.items()]
         self.labels = [
-            None if column.dtype.kind in "biufmM" else _commonest(column)
+            None if column.dtype.kind in "biufmM" else _frequent_categories(column)
             for _, column in table.items()
         ]
-        numbers = pd.DataFrame(self._numbers(table))
-        self.gappy = numbers.isna().any().to_numpy()
+        numbers = pd.DataFrame(self._to_matrix(table))
+        self.gappy = numbers.isna().any().to_numpy()  # the columns that get a missing indicator
         numbers.loc[:, numbers.isna().all()] = 0.0
         self.medians = numbers.median().to_numpy()
 
     def __call__(self, table: pd.DataFrame) -> Array:
-        numbers = self._numbers(table)
+        numbers = self._to_matrix(table)
         missing = np.isnan(numbers)
         return np.hstack([np.where(missing, self.medians, numbers), missing[:, self.gappy]])
 
-    def _numbers(self, table: pd.DataFrame) -> Array:
+    def _to_matrix(self, table: pd.DataFrame) -> Array:
         blocks = []
         for (name, column), labels, date in zip(
             table.items(), self.labels, self.dates, strict=True
         ):
             if labels is not None:
-                blocks.append(labels.get_indexer(_text(column))[:, None] == np.arange(len(labels)))
+                blocks.append(
+                    labels.get_indexer(_as_strings(column))[:, None] == np.arange(len(labels))
+                )
                 continue
             try:
-                block = _floats(column)[:, None] if date is None else _calendar(column, date)
+                block = (
+                    _as_floats(column)[:, None] if date is None else _date_features(column, date)
+                )
             except (TypeError, ValueError) as error:
                 kind = "numbers" if date is None else "dates"
-                raise ValueError(f"X column {name!r} held {kind} in fit, but: {error}") from None
-            bad = (np.isinf(block) if self.allow_nan else ~np.isfinite(block)).any(axis=1)
-            if bad.any():
-                row = bad.argmax()
+                raise ValueError(
+                    f"X column {name!r} must hold {kind}, as it did in fit: {error}"
+                ) from None
+            invalid = (np.isinf(block) if self.allow_nan else ~np.isfinite(block)).any(axis=1)
+            if invalid.any():
+                row = invalid.argmax()
                 found = "NaN" if np.isnan(block[row, 0]) else "infinity"
                 raise ValueError(f"X must be finite, but column {name!r} has {found} in row {row}")
             blocks.append(block)
         return np.hstack(blocks, dtype=np.float64)
 
 
-def _floats(column: pd.Series) -> Array:
+def _as_floats(column: pd.Series) -> Array:
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     return pd.to_numeric(column).to_numpy(dtype=np.float64, na_value=np.nan)
 
 
-def _calendar(column: pd.Series, seen: Any) -> Array:
+def _date_features(column: pd.Series, fitted_dtype: Any) -> Array:
+    """Returns the seconds since 1970, day of the year, day of the week and hour, shape (n, 4)."""
     dates = pd.to_datetime(column).dt
-    if dates.tz and getattr(seen, "tz", None):
-        dates = dates.tz_convert(seen.tz).dt
+    if dates.tz and getattr(fitted_dtype, "tz", None):
+        dates = dates.tz_convert(fitted_dtype.tz).dt
     elapsed = dates.tz_localize(None) - pd.Timestamp(0)
     parts = (elapsed, dates.day_of_year, dates.day_of_week, dates.hour)
-    return np.column_stack([_floats(part) for part in parts])
+    return np.column_stack([_as_floats(part) for part in parts])
 
 
-def _text(column: pd.Series) -> pd.Series:
-    """Labels as text. A gap turns a column of integers into floats, so 1.0 reads as 1."""
+def _as_strings(column: pd.Series) -> pd.Series:
+    """Returns categories as strings. A NaN turns integers into floats, so 1.0 becomes ``1``."""
     labels = column.astype(object).where(column.notna(), "")
     return labels.map(lambda v: str(v).removesuffix(".0") if isinstance(v, float) else str(v))
 
 
-def _commonest(column: pd.Series) -> pd.Index:
-    counts = _text(column).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+def _frequent_categories(column: pd.Series) -> pd.Index:
+    """Returns the categories that get a one-hot column, most frequent first."""
+    counts = (
+        _as_strings(column).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    )
     repeated = counts[counts > 1]  # a label seen once is an identifier
-    return (repeated if len(repeated) else counts[:1]).index[:_MOST_LABELS]
+    return (repeated if len(repeated) else counts[:1]).index[:_MAX_CATEGORIES]

@@ -23,36 +23,39 @@ class Network(nn.Module):
 
     rows_per_pass = 4096  # over all members, when predicting
 
-    def draw(self, rng: np.random.Generator, steps: int) -> Array:
-        """One member's random numbers for an epoch, shape (steps, k)."""
+    def sample_levels(self, rng: np.random.Generator, steps: int) -> Array:
+        """Returns one member's random levels for an epoch, shape (steps, k); by default none."""
         return np.empty((steps, 0))
 
-    def losses(self, x: Tensor, y: Tensor, draws: Tensor) -> Iterator[Tensor]:
-        """Yields a batch's losses; the trainer takes a step after each."""
+    def losses(self, x: Tensor, y: Tensor, levels: Tensor) -> Iterator[Tensor]:
+        """Yields a batch's losses; the trainer takes an optimiser step after each.
+
+        It must not read a tensor's values in Python, which would wait for the GPU at every step.
+        """
         yield self.criterion(self(x), y)
 
     def criterion(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """The loss of the forward pass' outputs that early stopping watches."""
+        """Returns the validation loss of the forward pass' outputs, for early stopping."""
         raise NotImplementedError
 
     @torch.no_grad()
     def predict(self, x: Tensor, *arguments: Tensor) -> Tensor:
-        pieces = x.split(max(1, self.rows_per_pass // len(x)), dim=1)
-        return torch.cat([self(piece, *arguments) for piece in pieces], dim=1)
+        batches = x.split(max(1, self.rows_per_pass // len(x)), dim=1)
+        return torch.cat([self(batch, *arguments) for batch in batches], dim=1)
 
     def tensors(self) -> list[Tensor]:
         return [*self.parameters(), *self.buffers()]
 
     def select(self, members: Any) -> Self:
-        """A copy that holds only the members listed."""
-        return self._rebuilt([tensor[members] for tensor in self.tensors()])
+        """Returns a copy that holds only the members listed."""
+        return self._with_tensors([tensor[members] for tensor in self.tensors()])
 
     def join(self, others: Sequence[Self]) -> Self:
-        """A copy that holds this network's members and then the others'."""
+        """Returns a copy that holds this network's members and then the others'."""
         groups = zip(self.tensors(), *(other.tensors() for other in others), strict=True)
-        return self._rebuilt([torch.cat(group) for group in groups])
+        return self._with_tensors([torch.cat(group) for group in groups])
 
-    def _rebuilt(self, tensors: list[Tensor]) -> Self:
+    def _with_tensors(self, tensors: list[Tensor]) -> Self:
         replacements = {
             id(old): nn.Parameter(new.detach()) if isinstance(old, nn.Parameter) else new
             for old, new in zip(self.tensors(), tensors, strict=True)
@@ -61,7 +64,7 @@ class Network(nn.Module):
 
 
 def parameter(values: Array) -> nn.Parameter:
-    """One member's parameter."""
+    """Returns the values as a float32 parameter, with a leading axis of one member."""
     return nn.Parameter(torch.tensor(values[None], dtype=torch.float32))
 
 
@@ -78,31 +81,33 @@ class Linear(nn.Module):
 
 
 class Periodic(nn.Module):
-    """Appends sinusoids of some features, at learned frequencies, to softly clipped features.
+    """Periodic embeddings (learned Fourier features): appends 0.15 sin(ωx + φ) for ``columns``.
 
-    They let a small network follow steps and wiggles in one feature, as a tree can. They are
-    quiet at first, or the network would use them to memorise noise.
+    They let a small network follow steps and oscillations in one feature, as a tree can. The small
+    amplitude keeps it from using them to memorise noise. All features are first smoothly clipped to
+    (−4, 4), by x / √(1 + (x / 4)²).
     """
 
-    def __init__(self, columns: list[int], count: int, rng: np.random.Generator) -> None:
+    def __init__(self, columns: list[int], n_frequencies: int, rng: np.random.Generator) -> None:
         super().__init__()
         self.columns = columns
         self.frequency = parameter(
-            rng.normal(size=(1, len(columns), count)) * np.geomspace(0.5, 4, count)
+            rng.normal(size=(1, len(columns), n_frequencies)) * np.geomspace(0.5, 4, n_frequencies)
         )
-        self.phase = parameter(rng.uniform(0, 2 * np.pi, (1, len(columns), count)))
+        self.phase = parameter(rng.uniform(0, 2 * np.pi, (1, len(columns), n_frequencies)))
 
     def forward(self, x: Tensor) -> Tensor:
         x = x * (1 + (x / 4) ** 2).rsqrt()
-        waves = torch.addcmul(self.phase, x[..., self.columns, None], self.frequency).sin()
-        return torch.cat([x, 0.15 * waves.flatten(2)], dim=-1)
+        sinusoids = torch.addcmul(self.phase, x[..., self.columns, None], self.frequency).sin()
+        return torch.cat([x, 0.15 * sinusoids.flatten(2)], dim=-1)
 
 
 class Gate(nn.Module):
-    """Scales each feature's inputs by a factor that learns ``gain`` times as fast as a weight.
+    """A learned scaling layer: multiplies each feature's inputs by 1 + ``gain`` · ``change``.
 
-    Idle features fade before the network has fitted their noise. The idea is from RealMLP
-    (Holzmüller, Grinsztajn and Steinwart, 2024), whose default settings we read.
+    The gain multiplies the scale's learning rate, so irrelevant features fade before the network
+    has fitted their noise. ``owners`` gives the feature that each input came from. The idea is from
+    RealMLP (Holzmüller, Grinsztajn and Steinwart, 2024), whose default settings we read.
     """
 
     def __init__(self, owners: list[int], gain: float) -> None:
@@ -115,6 +120,6 @@ class Gate(nn.Module):
 
 
 def mlp(sizes: Sequence[int], activation: str, rng: np.random.Generator) -> nn.Sequential:
-    """A perceptron for one member."""
+    """Returns a multilayer perceptron of one member, with layers of these sizes."""
     layers = [m for a, b in pairwise(sizes) for m in (Linear(a, b, rng), ACTIVATIONS[activation]())]
     return nn.Sequential(*layers[:-1])

@@ -1,4 +1,4 @@
-"""Regressors made of one network, and fitting several of them as one stack."""
+"""The base class of neural regressors, and fitting several of them as one stack."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -16,16 +16,16 @@ from calibthesis._training.device import resolve_device
 from calibthesis._training.folds import Split, as_split
 from calibthesis._training.network import ACTIVATIONS, Gate, Network, Periodic, mlp
 from calibthesis._training.regressor import Regressor, Scale
-from calibthesis._training.trainer import Member, Schedule, train
+from calibthesis._training.trainer import Member, TrainingConfig, train
 
-_LEAST_ROWS = 5
+_MIN_ROWS = 5
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NeuralRegressor(Regressor):
-    """Holds out rows, standardises, and trains. Subclasses supply the network.
+    """Splits off a validation set, standardises, and trains. Subclasses supply the network.
 
-    The settings are described with ``NeuralQuantileRegressor``.
+    The hyperparameters are described in ``NeuralQuantileRegressor``.
     """
 
     hidden_layers: Sequence[int] = (64, 64)
@@ -51,28 +51,35 @@ class NeuralRegressor(Regressor):
 
     @abstractmethod
     def _build(self, x: Array, rng: np.random.Generator) -> Network:
-        """Checks the settings, and returns one untrained member for these features."""
+        """Returns an untrained network of one member, after checking the hyperparameters."""
 
     def _body(self, x: Array, outputs: int, rng: np.random.Generator, extra: int = 0) -> nn.Module:
-        """A network from the features, and ``extra`` inputs after them, to ``outputs`` numbers."""
+        """Returns an MLP from the features, and ``extra`` further inputs, to ``outputs`` units."""
         check_choice(self.activation, "activation", ACTIVATIONS)
         sizes = np.atleast_1d(self.hidden_layers).tolist()
         hidden = [as_count(size, "each of hidden_layers") for size in sizes]
-        count = as_count(self.n_frequencies, "n_frequencies", 0)
-        varied = [j for j in range(x.shape[1]) if count and len(np.unique(x[:, j])) > 2]
-        owners = [*range(x.shape[1] + extra), *np.repeat(varied, count).tolist()]
-        body = mlp([len(owners), *hidden, outputs], self.activation, rng)
-        if gain := as_number(self.gating, "gating"):
-            return nn.Sequential(Periodic(varied, count, rng), Gate(owners, gain), body)
-        return nn.Sequential(Periodic(varied, count, rng), body) if count else body
+        n_frequencies = as_count(self.n_frequencies, "n_frequencies", 0)
+        non_binary = [j for j in range(x.shape[1]) if n_frequencies and len(np.unique(x[:, j])) > 2]
+        feature_of_input = [
+            *range(x.shape[1] + extra),
+            *np.repeat(non_binary, n_frequencies).tolist(),
+        ]
+        body = mlp([len(feature_of_input), *hidden, outputs], self.activation, rng)
+        gain = as_number(self.gating, "gating")
+        if gain == 0 and n_frequencies == 0:
+            return body
+        embedding = Periodic(non_binary, n_frequencies, rng)
+        if gain == 0:
+            return nn.Sequential(embedding, body)
+        return nn.Sequential(embedding, Gate(feature_of_input, gain), body)
 
-    def _schedule(self, rows: int) -> Schedule:
-        automatic = int(np.clip(rows // 16, 64, 512))
-        return Schedule(
+    def _training_config(self, rows: int) -> TrainingConfig:
+        default_batch_size = int(np.clip(rows // 16, 64, 512))
+        return TrainingConfig(
             learning_rate=as_number(self.learning_rate, "learning_rate"),
             weight_decay=as_number(self.weight_decay, "weight_decay"),
             batch_size=as_count(
-                automatic if self.batch_size is None else self.batch_size, "batch_size"
+                default_batch_size if self.batch_size is None else self.batch_size, "batch_size"
             ),
             max_epochs=as_count(self.max_epochs, "max_epochs"),
             patience=as_count(self.patience, "patience"),
@@ -81,33 +88,34 @@ class NeuralRegressor(Regressor):
             progress=self.verbose,
         )
 
-    def _enlist(self, x: Array, y: Array, split: Split | None) -> Member:
+    def _make_member(self, x: Array, y: Array, split: Split | None) -> Member:
+        """Returns a new network with its standardised training and validation sets."""
         rng = generator(self.random_state, "training")
         if split is None:
-            share = as_probability(self.validation_fraction, "validation_fraction")
-            held_out = int(np.clip(round(share * len(x)), 1, len(x) - 1))
+            fraction = as_probability(self.validation_fraction, "validation_fraction")
+            n_validation = int(np.clip(round(fraction * len(x)), 1, len(x) - 1))
             order = rng.permutation(len(x))
-            split = order[held_out:], order[:held_out]
-        fitted, watched = split
-        self._x_scale, self._y_scale = Scale.of(x[fitted]), Scale.of(y[fitted])
+            split = Split(train=order[n_validation:], validation=order[:n_validation])
+        self._x_scale, self._y_scale = Scale.of(x[split.train]), Scale.of(y[split.train])
         return Member(
             self._build(x, rng),
-            self._x_scale.remove(x[fitted]),
-            self._y_scale.remove(y[fitted]),
-            self._x_scale.remove(x[watched]),
-            self._y_scale.remove(y[watched]),
+            self._x_scale.remove(x[split.train]),
+            self._y_scale.remove(y[split.train]),
+            self._x_scale.remove(x[split.validation]),
+            self._y_scale.remove(y[split.validation]),
             rng,
         )
 
     def _adopt(self, member: Member) -> None:
+        """Stores the member's network and validation curve as this estimator's fitted state."""
         # In float64 on the CPU a prediction does not depend on its batch, and a pickle opens on
         # any machine.
         self._fitted: Any = member.network.to("cpu", torch.float64)
-        self.validation_curve_ = np.array(member.curve)
+        self.validation_curve_ = np.array(member.validation_curve)
         self.best_epoch_ = int(self.validation_curve_.argmin()) + 1
 
     def _outputs(self, X: Any, *arguments: Array) -> Array:
-        """The network's outputs for the rows of ``X``, in standardised units."""
+        """Returns the network's outputs for the rows of ``X``, in standardised units."""
         x = self._encode(X)
         inputs = (torch.tensor(a)[None] for a in (self._x_scale.remove(x), *arguments))
         return self._fitted.predict(*inputs)[0].numpy()
@@ -126,17 +134,17 @@ def fit_stacked(
     splits: Iterable[tuple[ArrayLike, ArrayLike]] | None = None,
     callback: Callable[[Model], None] | None = None,
 ) -> list[Model]:
-    """Fits several neural regressors as one batched network, which is far faster than in turn.
+    """Returns the regressors, fitted as one batched network, which is far faster than in turn.
 
     Each keeps its own initial weights, batches, scaling and early stopping. When all have equally
     many rows, each ends where it would have alone, up to rounding.
 
     Arguments:
         models: Regressors of one class, which may differ in ``random_state`` and in the weights
-            of their loss' terms, but not in architecture or schedule. They are fitted in place.
+            of their loss' terms, but in no other hyperparameter. They are fitted in place.
         X: Features, shape :math:`(n, d)`.
         y: Targets, shape :math:`(n,)`.
-        splits: For each model, the positions of its training rows and of the rows that stop it, as
+        splits: For each model, the indices of its training rows and of its validation rows, as
             a scikit-learn splitter yields them. By default each holds out rows at random.
         callback: Called after every epoch with each model that is still training, which then
             predicts with its current weights.
@@ -149,40 +157,48 @@ def fit_stacked(
         [(50,), (50,), (50,)]
     """
     models = list(models)
-    _check_alike(models)
+    _check_stackable(models)
     first = models[0]
     for model in models:
-        model._forget()
-    x, target = first._read(X, y, _LEAST_ROWS)
+        model._reset()
+    x, target = first._prepare_fit(X, y, _MIN_ROWS)
     for model in models[1:]:
         for name in vars(first).keys() & {"_encoder", "n_features_in_", "feature_names_in_"}:
             setattr(model, name, getattr(first, name))
-    chosen = (
+    checked_splits = (
         [None] * len(models) if splits is None else [as_split(s, len(x), "splits") for s in splits]
     )
-    if len(chosen) != len(models):
-        raise ValueError(f"splits has {len(chosen)} entries, but there are {len(models)} models")
-    members = [model._enlist(x, target, s) for model, s in zip(models, chosen, strict=True)]
-    owners = {id(member): model for member, model in zip(members, models, strict=True)}
+    if len(checked_splits) != len(models):
+        raise ValueError(
+            f"splits has {len(checked_splits)} entries, but there are {len(models)} models"
+        )
+    members = [
+        model._make_member(x, target, s) for model, s in zip(models, checked_splits, strict=True)
+    ]
+    model_of = {id(member): model for member, model in zip(members, models, strict=True)}
 
     def after_epoch(member: Member) -> None:
-        owners[id(member)]._adopt(member)
+        model = model_of[id(member)]
+        model._adopt(member)
         if callback:
-            callback(owners[id(member)])
+            callback(model)
 
-    schedule = first._schedule(max(len(member.x) for member in members))
-    train(members, schedule, after_epoch if callback else None)
+    config = first._training_config(max(len(member.x) for member in members))
+    train(members, config, after_epoch if callback else None)
     for model, member in zip(models, members, strict=True):
         model._adopt(member)
     return models
 
 
-def _check_alike(models: list[Any]) -> None:
+def _check_stackable(models: list[Any]) -> None:
     if len({type(model) for model in models}) != 1 or not isinstance(models[0], NeuralRegressor):
         raise ValueError("models must be one or more neural regressors of a single class")
     if len(set(map(id, models))) < len(models):
         raise ValueError("models holds the same object twice; make copies with sklearn.base.clone")
-    free = models[0]._may_differ
+    may_differ = models[0]._may_differ
     for name, value in models[0].get_params().items():
-        if name not in free and not all(np.array_equal(getattr(m, name), value) for m in models):
-            raise ValueError(f"models differ in {name}, but may differ only in {', '.join(free)}")
+        equal = (np.array_equal(getattr(model, name), value) for model in models)
+        if name not in may_differ and not all(equal):
+            raise ValueError(
+                f"models differ in {name}, but may differ only in {', '.join(may_differ)}"
+            )

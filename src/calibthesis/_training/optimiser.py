@@ -1,4 +1,4 @@
-"""Adam for a stack of networks that loses members as it trains."""
+"""AdamW for a stack of networks, from which members are dropped as they stop early."""
 
 import torch
 from torch import Tensor
@@ -6,27 +6,33 @@ from torch.optim.adam import adam
 
 
 class StackedAdam:
-    """Keeps the moments for torch's fused Adam kernel, so that members can be sliced out of them.
+    """AdamW by torch's fused kernel, with moment estimates that can be sliced by member.
 
-    Adam treats each weight separately, so summing the members' losses keeps the members apart.
+    Adam is elementwise, so a step on the sum of the members' losses trains each independently.
     """
 
-    def __init__(self, parameters: list[Tensor], learning_rate: float, decay: float = 0) -> None:
-        self.parameters, self.learning_rate, self.decay = parameters, learning_rate, decay
-        self.means = [torch.zeros_like(p) for p in parameters]
-        self.squares = [torch.zeros_like(p) for p in parameters]
+    def __init__(
+        self, parameters: list[Tensor], learning_rate: float, weight_decay: float = 0
+    ) -> None:
+        self.parameters, self.learning_rate, self.weight_decay = (
+            parameters,
+            learning_rate,
+            weight_decay,
+        )
+        self.exp_avgs = [torch.zeros_like(p) for p in parameters]
+        self.exp_avg_sqs = [torch.zeros_like(p) for p in parameters]
         self.steps = [p.new_zeros(()) for p in parameters]
 
     def step(self, losses: Tensor) -> None:
         """Updates the parameters on which the losses depend."""
-        gradients = torch.autograd.grad(losses.sum(), self.parameters, allow_unused=True)
-        used = [i for i, gradient in enumerate(gradients) if gradient is not None]
+        grads = torch.autograd.grad(losses.sum(), self.parameters, allow_unused=True)
+        used = [i for i, grad in enumerate(grads) if grad is not None]
         with torch.no_grad():
             adam(
                 params=[self.parameters[i] for i in used],
-                grads=[gradients[i].contiguous() for i in used],
-                exp_avgs=[self.means[i] for i in used],
-                exp_avg_sqs=[self.squares[i] for i in used],
+                grads=[grads[i].contiguous() for i in used],
+                exp_avgs=[self.exp_avgs[i] for i in used],
+                exp_avg_sqs=[self.exp_avg_sqs[i] for i in used],
                 max_exp_avg_sqs=[],
                 state_steps=[self.steps[i] for i in used],
                 fused=True,
@@ -34,13 +40,14 @@ class StackedAdam:
                 beta1=0.9,
                 beta2=0.999,
                 lr=self.learning_rate,
-                weight_decay=self.decay,
+                weight_decay=self.weight_decay,
                 decoupled_weight_decay=True,
                 eps=1e-8,
                 maximize=False,
             )
 
     def keep(self, members: list[int], parameters: list[Tensor]) -> None:
+        """Keeps the state of the listed members alone, whose new tensors are ``parameters``."""
         self.parameters = parameters
-        self.means = [mean[members] for mean in self.means]
-        self.squares = [square[members] for square in self.squares]
+        self.exp_avgs = [moment[members] for moment in self.exp_avgs]
+        self.exp_avg_sqs = [moment[members] for moment in self.exp_avg_sqs]

@@ -1,4 +1,4 @@
-"""The scikit-learn face of every regressor."""
+"""The scikit-learn base class of every regressor, and standardisation."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -16,7 +16,11 @@ from calibthesis._training.features import Encoder, as_features
 
 @dataclass(frozen=True)
 class Scale:
-    """Standardises columns. One that is constant but for rounding maps to zero, and back."""
+    """Standardisation of columns: ``remove`` gives z-scores, and ``restore`` inverts it.
+
+    ``centre`` is the mean and ``spread`` the standard deviation. A column that is constant up to
+    rounding error has a spread of 0 and z-scores of 0.
+    """
 
     centre: Array
     spread: Array
@@ -53,22 +57,22 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
 
-    def _forget(self) -> None:
-        """Keeps a refit that fails from pairing an old model with a new encoding."""
+    def _reset(self) -> None:
+        """Marks the model unfitted, so that a failed refit cannot pair it with a new encoder."""
         for name in vars(self).keys() & {"_fitted", "feature_names_in_"}:
             delattr(self, name)
 
-    def _read(self, X: Any, y: ArrayLike, least_rows: int) -> tuple[Array, Array]:
-        """Learns how to encode ``X``, and returns it encoded, with the target."""
-        self._forget()
+    def _prepare_fit(self, X: Any, y: ArrayLike, min_rows: int) -> tuple[Array, Array]:
+        """Returns the encoded features and the checked target, after fitting the encoder."""
+        self._reset()
         allow_nan = get_tags(self).input_tags.allow_nan
         X = from_tensor(X)
         table = as_features(X, allow_nan)
         validate_data(self, X, y, skip_check_array=True)
         target = self._as_target(y, len(table))
-        if len(table) < least_rows:
+        if len(table) < min_rows:
             raise ValueError(
-                f"{type(self).__name__} needs at least {least_rows} rows, "
+                f"{type(self).__name__} needs at least {min_rows} rows, "
                 f"but X has {len(table)} (n_samples={len(table)})"
             )
         self._encoder = Encoder(table, allow_nan)
@@ -81,6 +85,7 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):
         return as_vector(values, "y", rows)
 
     def _encode(self, X: Any) -> Array:
+        """Returns new rows as the fitted encoder's matrix, after checking their columns."""
         check_is_fitted(self)
         X = from_tensor(X)
         table = as_features(X, self._encoder.allow_nan)

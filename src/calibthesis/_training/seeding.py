@@ -1,4 +1,4 @@
-"""Torch takes no generator for initial weights or distributions, so its own is borrowed."""
+"""Seeds torch's global generator for a block, since initialisers take no generator argument."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from calibthesis._random import Seed, integer_seed
 
 @contextmanager
 def torch_seed(seed: int) -> Iterator[None]:
-    """What torch draws inside depends on the seed alone. Its generators are put back after."""
+    """Seeds torch inside the block, and restores its generators' states afterwards."""
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     with torch.random.fork_rng(gpus):
         (torch.manual_seed if gpus else torch.default_generator.manual_seed)(seed)
@@ -20,7 +20,7 @@ def torch_seed(seed: int) -> Iterator[None]:
 
 @contextmanager
 def seeded(module: nn.Module, random_state: Seed) -> Iterator[None]:
-    """Weights made inside are the same on every device. ``None`` leaves them to torch."""
+    """Seeds the weights made inside the block, alike on every device. ``None`` does nothing."""
     if random_state is None:
         yield
         return

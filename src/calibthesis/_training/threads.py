@@ -1,4 +1,4 @@
-"""Shares the cores among fits that would each leave most of them idle."""
+"""A thread pool for fits that are each too small to use all the cores."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -13,17 +13,17 @@ from threadpoolctl import ThreadpoolController
 OPENMP = ThreadpoolController().select(user_api="openmp")
 
 
-def concurrently(jobs: Sequence[Callable[[], Any]]) -> Iterator[Any]:
+def run_in_threads(jobs: Sequence[Callable[[], Any]]) -> Iterator[Any]:
     """Yields each job's result in order. As many run at once as torch has threads."""
     cores = torch.get_num_threads()
     if cores == 1:
         yield from (job() for job in jobs)
         return
-    share = max(1, cores // 4)
+    threads_per_job = max(1, cores // 4)
 
     def run(job: Callable[[], Any]) -> Any:
-        torch.set_num_threads(share)
-        with OPENMP.limit(limits=share):
+        torch.set_num_threads(threads_per_job)
+        with OPENMP.limit(limits=threads_per_job):
             return job()
 
     try:

@@ -1,4 +1,4 @@
-"""Trains many small networks as one, each on its own rows and with its own early stopping."""
+"""The training loop of a stack: each member has its own rows and its own early stopping."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,20 +16,22 @@ from calibthesis._training.optimiser import StackedAdam
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TrainingConfig:
+    """The hyperparameters that all members of a stack share."""
+
     learning_rate: float
     weight_decay: float
     batch_size: int
     max_epochs: int
     patience: int
-    averaging: float  # the epochs over which weights are averaged; 0 for none
+    averaging: float  # the span in epochs of the weights' exponential moving average; 0 for none
     device: torch.device
     progress: bool = False
 
 
 @dataclass
 class Member:
-    """One network with its rows. Training replaces ``network`` by the best validated one."""
+    """One network and its data. Training replaces ``network`` by its best checkpoint."""
 
     network: Network
     x: Array
@@ -38,111 +40,123 @@ class Member:
     y_validation: Array
     rng: np.random.Generator
     group_period: int | None = None
-    curve: list[float] = field(default_factory=list)  # the validation loss after each epoch
+    validation_curve: list[float] = field(default_factory=list)  # the loss after each epoch
 
-    def batches(self, epoch: int, steps: int, size: int) -> Array:
-        """Row numbers of shape (steps, size). Batches overlap a little, so that all are full."""
+    def batches(self, epoch: int, steps: int, batch_size: int) -> Array:
+        """Returns an epoch's row indices, shape (steps, batch_size).
+
+        Batches overlap a little, so that all are full. Every ``group_period`` epochs the rows are
+        sorted by one feature instead of shuffled (group batching).
+        """
         rows = len(self.x)
         order = self.rng.permutation(rows)
         if self.group_period and epoch % self.group_period == 0:
             feature = epoch // self.group_period % self.x.shape[1]
             order = order[np.argsort(self.x[order, feature], kind="stable")]
-        starts = np.arange(steps) * max(rows - size, 0) // max(steps - 1, 1)
-        return order[(starts[:, None] + np.arange(size)) % rows]
+        starts = np.arange(steps) * max(rows - batch_size, 0) // max(steps - 1, 1)
+        return order[(starts[:, None] + np.arange(batch_size)) % rows]
 
 
 class _Stack:
     """The members that are still training, as one network under one optimiser."""
 
-    def __init__(self, members: Sequence[Member], schedule: Schedule) -> None:
-        self.members, self.schedule = list(members), schedule
+    def __init__(self, members: Sequence[Member], config: TrainingConfig) -> None:
+        self.members, self.config = list(members), config
         rows = max(len(member.x) for member in members)
-        self.size = min(schedule.batch_size, rows)
-        self.steps = math.ceil(rows / self.size)
+        self.batch_size = min(config.batch_size, rows)
+        self.steps = math.ceil(rows / self.batch_size)
         self.x, self.y = self._padded("x"), self._padded("y")
         self.x_validation = self._padded("x_validation")
         self.y_validation = self._padded("y_validation")
-        self.network = members[0].network.join([m.network for m in members[1:]]).to(schedule.device)
-        self.averaged = self.network.join([]) if schedule.averaging else self.network
-        self.best = self.network.join([])
+        self.network = members[0].network.join([m.network for m in members[1:]]).to(config.device)
+        self.ema = self.network.join([]) if config.averaging else self.network
+        self.best = self.network.join([])  # a copy
         self.optimiser = StackedAdam(
-            list(self.network.parameters()), schedule.learning_rate, schedule.weight_decay
+            list(self.network.parameters()), config.learning_rate, config.weight_decay
         )
 
-    def train(self, epoch: int) -> None:
-        device = self.schedule.device
-        rows = np.stack([m.batches(epoch, self.steps, self.size) for m in self.members], axis=1)
+    def train_epoch(self, epoch: int) -> None:
+        device = self.config.device
+        rows = np.stack(
+            [m.batches(epoch, self.steps, self.batch_size) for m in self.members], axis=1
+        )
         rows += self.x.shape[1] * np.arange(len(self.members))[:, None]
-        draws = self._tensor([self.network.draw(m.rng, self.steps) for m in self.members])
+        levels = self._tensor([self.network.sample_levels(m.rng, self.steps) for m in self.members])
         x, y = self.x.flatten(0, 1), self.y.flatten(0, 1)
-        live, averaged = list(self.network.parameters()), list(self.averaged.parameters())
+        weights, ema = list(self.network.parameters()), list(self.ema.parameters())
         for step, batch in enumerate(torch.as_tensor(rows, device=device)):
             inputs, targets = (
                 a.index_select(0, batch.ravel()).unflatten(0, batch.shape) for a in (x, y)
             )
-            for loss in self.network.losses(inputs, targets, draws[:, step]):
+            for loss in self.network.losses(inputs, targets, levels[:, step]):
                 self.optimiser.step(loss)
-            if self.schedule.averaging:
-                # The window opens gradually, so that the random start is soon forgotten.
-                window = min(self.schedule.averaging * self.steps, (epoch * self.steps + step) / 4)
-                get_ema_multi_avg_fn(1 - 1 / max(window, 1))(averaged, live, None)
+            if self.config.averaging:
+                # Warm-up: a short window at first keeps the initial weights out of the average.
+                window = min(self.config.averaging * self.steps, (epoch * self.steps + step) / 4)
+                get_ema_multi_avg_fn(1 - 1 / max(window, 1))(ema, weights, None)
 
     @torch.no_grad()
     def validate(self) -> None:
-        outputs = self.averaged.predict(self.x_validation)
-        losses = self.averaged.criterion(outputs, self.y_validation).nan_to_num(math.inf, math.inf)
+        """Records each member's validation loss, and checkpoints the members that improved."""
+        outputs = self.ema.predict(self.x_validation)
+        losses = self.ema.criterion(outputs, self.y_validation).nan_to_num(math.inf, math.inf)
         for member, loss in zip(self.members, losses.tolist(), strict=True):
-            member.curve.append(loss)
-        improved = [i for i, waited in enumerate(self.waits()) if not waited]
-        for best, current in zip(self.best.tensors(), self.averaged.tensors(), strict=True):
+            member.validation_curve.append(loss)
+        improved = [i for i, epochs in enumerate(self.epochs_since_best()) if epochs == 0]
+        for best, current in zip(self.best.tensors(), self.ema.tensors(), strict=True):
             best[improved] = current[improved]
 
-    def waits(self) -> list[int]:
-        """The epochs since each member's best."""
-        return [len(m.curve) - 1 - m.curve.index(min(m.curve)) for m in self.members]
+    def epochs_since_best(self) -> list[int]:
+        """Returns, for each member, the number of epochs since its least validation loss."""
+        curves = (member.validation_curve for member in self.members)
+        return [len(curve) - 1 - curve.index(min(curve)) for curve in curves]
 
-    def retire(self, done: list[int]) -> None:
-        """Hands members their best weights, and stops spending time on them."""
-        for i in done:
+    def stop_members(self, stopped: list[int]) -> None:
+        """Gives these members their best checkpoints, and drops them from the stack."""
+        for i in stopped:
             self.members[i].network = self.best.select([i])
-        kept = [i for i in range(len(self.members)) if i not in done]
+        kept = [i for i in range(len(self.members)) if i not in stopped]
         self.members = [self.members[i] for i in kept]
         for name in ("x", "y", "x_validation", "y_validation"):
             setattr(self, name, getattr(self, name)[kept])
         self.network, self.best = self.network.select(kept), self.best.select(kept)
-        self.averaged = self.averaged.select(kept) if self.schedule.averaging else self.network
+        self.ema = self.ema.select(kept) if self.config.averaging else self.network
         self.optimiser.keep(kept, list(self.network.parameters()))
 
     def _padded(self, name: str) -> Tensor:
-        """Stacks the members' rows; a member with fewer than the most repeats its own."""
+        """Returns the members' arrays of this name stacked, the shorter ones padded cyclically."""
         arrays = [getattr(member, name) for member in self.members]
         rows = np.arange(max(map(len, arrays)))
         return self._tensor([array[rows % len(array)] for array in arrays])
 
     def _tensor(self, arrays: list[Array]) -> Tensor:
-        return torch.as_tensor(np.stack(arrays, dtype=np.float32), device=self.schedule.device)
+        return torch.as_tensor(np.stack(arrays, dtype=np.float32), device=self.config.device)
 
 
 def train(
     members: Sequence[Member],
-    schedule: Schedule,
+    config: TrainingConfig,
     after_epoch: Callable[[Member], None] | None = None,
 ) -> None:
     """Trains all members in place. ``after_epoch`` sees each with its current weights."""
-    stack = _Stack(members, schedule)
-    quiet = None if schedule.progress else True  # None shows the bar on a terminal alone
-    for epoch in tqdm(range(schedule.max_epochs), "epochs", leave=False, delay=2, disable=quiet):
-        stack.train(epoch)
+    stack = _Stack(members, config)
+    disable = None if config.progress else True  # None shows the bar on a terminal alone
+    for epoch in tqdm(range(config.max_epochs), "epochs", leave=False, delay=2, disable=disable):
+        stack.train_epoch(epoch)
         stack.validate()
         if after_epoch:
             for i, member in enumerate(stack.members):
-                member.network = stack.averaged.select([i])
+                member.network = stack.ema.select([i])
                 after_epoch(member)
-        last = epoch + 1 == schedule.max_epochs
-        done = [i for i, waited in enumerate(stack.waits()) if last or waited >= schedule.patience]
-        if done:
-            stack.retire(done)
+        last = epoch + 1 == config.max_epochs
+        stopped = [
+            i
+            for i, epochs in enumerate(stack.epochs_since_best())
+            if last or epochs >= config.patience
+        ]
+        if stopped:
+            stack.stop_members(stopped)
         if not stack.members:
             break
-    if any(math.isinf(min(member.curve)) for member in members):
+    if any(math.isinf(min(member.validation_curve)) for member in members):
         raise ValueError("training diverged: no validation loss was finite; lower learning_rate")

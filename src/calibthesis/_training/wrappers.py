@@ -1,4 +1,4 @@
-"""Forecasts from regressors that scikit-learn has wrapped."""
+"""Forecasts and scores from a regressor inside a scikit-learn pipeline or search."""
 
 from typing import Any
 

@@ -1,4 +1,10 @@
-"""Learn-by-Calibrating: a mean and its intervals that train each other."""
+"""Learn-by-Calibrating: a mean network and an interval network that train each other.
+
+- ``_regressor``: the estimator.
+- ``_network``: its two networks, and their alternating optimisation.
+- ``_losses``: the calibration error, the width loss and the hinge loss.
+- ``_dependence``: partial dependence with prediction intervals.
+"""
 
 from calibthesis._training.neural import fit_stacked
 from calibthesis.lbc._dependence import partial_dependence

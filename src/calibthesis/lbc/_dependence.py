@@ -12,7 +12,7 @@ from calibthesis._random import Seed, generator
 from calibthesis._training.wrappers import predict_forecast
 from calibthesis.forecasts._base import check_forecast
 
-_RESULTS = ("coverage", "prediction", "lower", "upper")
+_RESULT_COLUMNS = ("coverage", "prediction", "lower", "upper")
 
 
 def partial_dependence(
@@ -25,12 +25,12 @@ def partial_dependence(
     max_rows: int = 500,
     random_state: Seed = 0,
 ) -> pd.DataFrame:
-    r"""Averages a model's median and interval ends over the rows, with one or two features set.
+    r"""Returns the partial dependence of a model's median and intervals on one or two features.
 
     .. math:: P(x^s) = \frac{1}{n} \sum_i \mathcal{F}(x^s, x_i^c)
 
     A band is thus a typical row's interval at :math:`x^s`, not a confidence band for the curve.
-    Where features are correlated, some of the rows made up here are unlike any real one.
+    Where features are correlated, some of the synthetic rows are unlike any real one.
 
     Arguments:
         model: A fitted estimator with ``predict_forecast``, or a pipeline that ends in one.
@@ -38,7 +38,7 @@ def partial_dependence(
         features: A column or a list of two, by name or position. They may hold text.
         coverages: The central intervals.
         grid_size: The most values per feature. A number with more is spaced evenly between its
-            2nd and 98th percentiles; text keeps its commonest labels.
+            2nd and 98th percentiles; text keeps its most frequent categories.
         max_rows: Larger tables are sampled down to this.
         random_state: Seeds that sample.
 
@@ -57,27 +57,27 @@ def partial_dependence(
         1     2       0.9         6.0    6.0    6.0
     """
     table = as_table(X)
-    names = _columns(table, features)
+    names = _feature_names(table, features)
     grids = [_grid(table[name], as_count(grid_size, "grid_size", 2)) for name in names]
     order = generator(random_state, "dependence").permutation(len(table))
     rows = table.iloc[np.sort(order[: as_count(max_rows, "max_rows")])]
     alphas = as_grid(coverages, "coverages")
     results = []
     for values in product(*grids):
-        changed = rows.copy()
+        modified = rows.copy()
         for name, value in zip(names, values, strict=True):
-            kind = None if table[name].dtype.kind in "iuf" else table[name].dtype
-            changed[name] = pd.Series(value, rows.index, dtype=kind)
+            dtype = None if table[name].dtype.kind in "iuf" else table[name].dtype
+            modified[name] = pd.Series(value, rows.index, dtype=dtype)
         forecast = check_forecast(
-            predict_forecast(model, changed if hasattr(X, "columns") else changed.to_numpy())
+            predict_forecast(model, modified if hasattr(X, "columns") else modified.to_numpy())
         )
         median = forecast.quantile(0.5).mean()
         results += [(*values, a, median, *np.mean(forecast.interval(a), axis=1)) for a in alphas]
-    labels = [f"{name} (feature)" if name in _RESULTS else name for name in names]
-    return pd.DataFrame(results, columns=[*labels, *_RESULTS])
+    labels = [f"{name} (feature)" if name in _RESULT_COLUMNS else name for name in names]
+    return pd.DataFrame(results, columns=[*labels, *_RESULT_COLUMNS])
 
 
-def _columns(table: pd.DataFrame, features: Any) -> list[Any]:
+def _feature_names(table: pd.DataFrame, features: Any) -> list[Any]:
     names = []
     for feature in features if isinstance(features, list | tuple) else [features]:
         if feature in table.columns:
@@ -94,6 +94,7 @@ def _columns(table: pd.DataFrame, features: Any) -> list[Any]:
 
 
 def _grid(column: pd.Series, size: int) -> list[Any]:
+    """Returns at most ``size`` values at which to evaluate a feature."""
     counts = column.dropna().value_counts()
     counts = counts[counts > 0]
     if counts.empty:

@@ -1,4 +1,8 @@
-"""The losses of Learn-by-Calibrating, on plain tensors."""
+"""The losses of Learn-by-Calibrating, on plain tensors.
+
+Checking a tensor's values waits for the GPU, so training calls ``unchecked_width_loss``. Checking
+shapes does not.
+"""
 
 import torch
 from torch import Tensor
@@ -16,7 +20,7 @@ def empirical_calibration_error(
     *,
     temperature: float | Tensor | None = None,
 ) -> Tensor:
-    r"""Returns the gap between each interval's coverage and its promise.
+    r"""Returns the gap between each interval's empirical and nominal coverage.
 
     .. math:: \Big| \alpha - \frac{1}{n} \sum_i \mathbb{1}[-\delta^l_i \le r_i \le \delta^u_i] \Big|
 
@@ -36,16 +40,9 @@ def empirical_calibration_error(
         >>> empirical_calibration_error(r, widths, widths, torch.tensor([0.9]))
         tensor([0.4000])
     """
-    below, above = _slack(residuals, lower, upper)
-    if coverages.shape[-1:] != lower.shape[-1:] or not ((coverages > 0) & (coverages < 1)).all():
-        raise ValueError(
-            f"coverages must be {lower.shape[-1]} values between 0 and 1, not {coverages}"
-        )
-    depth = torch.minimum(below, above)
-    inside = (
-        depth >= 0 if temperature is None else (depth / _per_batch(temperature, depth)).sigmoid()
-    )
-    return (coverages - inside.to(depth.dtype).mean(-2)).abs()
+    _check_shapes(residuals, lower, upper)
+    _check_coverages(coverages, lower.shape[-1])
+    return _calibration_error(residuals, lower, upper, coverages, temperature)
 
 
 def width_loss(
@@ -71,7 +68,21 @@ def width_loss(
         >>> width_loss(r, widths, widths, torch.tensor([0.9]), sharpness_weight=0.1)
         tensor(0.8000)
     """
-    error = empirical_calibration_error(residuals, lower, upper, coverages, temperature=temperature)
+    _check_shapes(residuals, lower, upper)
+    _check_coverages(coverages, lower.shape[-1])
+    return unchecked_width_loss(residuals, lower, upper, coverages, sharpness_weight, temperature)
+
+
+def unchecked_width_loss(
+    residuals: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    coverages: Tensor,
+    sharpness_weight: float | Tensor,
+    temperature: float | Tensor | None,
+) -> Tensor:
+    """Returns :func:`width_loss` of arguments that are known to be valid."""
+    error = _calibration_error(residuals, lower, upper, coverages, temperature)
     below, above = _slack(residuals, lower, upper)
     sharpness = _per_batch(sharpness_weight, below) * (below.abs() + above.abs())
     return (error + sharpness.mean(-2)).sum(-1)
@@ -103,17 +114,43 @@ def hinge_loss(
         tensor(1.)
     """
     check_choice(weighting, "weighting", WEIGHTINGS)
+    _check_shapes(residuals, lower, upper)
     below, above = _slack(residuals, lower, upper)
-    reach = _per_batch(margin, below)
-    hinge = (reach - below).relu() + (reach - above).relu()
+    tau = _per_batch(margin, below)
+    hinge = (tau - below).relu() + (tau - above).relu()
     if weighting == "width":
         widths = (lower + upper).detach() + torch.finfo(hinge.dtype).tiny
         hinge = hinge * (widths / widths.mean(-2, keepdim=True))
     return hinge.mean((-2, -1))
 
 
+def _calibration_error(
+    residuals: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    coverages: Tensor,
+    temperature: float | Tensor | None,
+) -> Tensor:
+    slack = torch.minimum(*_slack(residuals, lower, upper))
+    if temperature is None:
+        inside = slack >= 0
+    else:
+        inside = (slack / _per_batch(temperature, slack)).sigmoid()
+    return (coverages - inside.to(slack.dtype).mean(-2)).abs()
+
+
 def _slack(residuals: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
-    """How far inside the lower and the upper end each observation lies."""
+    """Returns how far inside the lower and the upper end each observation is; negative outside."""
+    r = residuals.reshape(*lower.shape[:-1], 1)
+    return lower + r, upper - r
+
+
+def _check_coverages(coverages: Tensor, count: int) -> None:
+    if coverages.shape[-1:] != (count,) or not ((coverages > 0) & (coverages < 1)).all():
+        raise ValueError(f"coverages must be {count} values between 0 and 1, not {coverages}")
+
+
+def _check_shapes(residuals: Tensor, lower: Tensor, upper: Tensor) -> None:
     if lower.ndim < 2 or not lower.numel() or lower.shape != upper.shape:
         raise ValueError(
             f"lower and upper must share a shape (*, n, K), "
@@ -122,9 +159,8 @@ def _slack(residuals: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, Ten
     column = (*lower.shape[:-1], 1)
     if residuals.shape not in (column[:-1], column):
         raise ValueError(f"residuals must have shape {column[:-1]}, not {tuple(residuals.shape)}")
-    r = residuals.reshape(column)
-    return lower + r, upper - r
 
 
 def _per_batch(value: float | Tensor, like: Tensor) -> Tensor:
+    """Returns a number, or one for each batch, shaped to broadcast against (*, n, K)."""
     return torch.as_tensor(value, dtype=like.dtype, device=like.device)[..., None, None]

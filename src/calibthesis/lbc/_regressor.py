@@ -43,8 +43,9 @@ class LbCRegressor(NeuralRegressor):
         sharpness_weight: :math:`\lambda` of :func:`width_loss`.
         temperature: The width of the sigmoid.
         rescale: Multiplies each level's widths by the factor that gives its coverage on the
-            held-out rows. Level :math:`\alpha` needs :math:`\alpha / (1 - \alpha)` of them; with
-            fewer it covers them all, and new rows less often than it should.
+            validation rows, as split conformal prediction does. Level :math:`\alpha` needs
+            :math:`\alpha / (1 - \alpha)` of them; with fewer it covers them all, and undercovers
+            new rows.
 
     The remaining arguments are those of :class:`~calibthesis.quantile.NeuralQuantileRegressor`.
 
@@ -115,18 +116,19 @@ class LbCRegressor(NeuralRegressor):
             temperature=as_number(self.temperature, "temperature", low=1e-6),
             rescale=self.rescale,
         )
-        weights = (
+        return AlternatingNetwork(
+            lambda outputs: self._body(x, outputs, rng),
+            recipe,
             as_number(self.margin, "margin"),
             as_number(self.sharpness_weight, "sharpness_weight"),
         )
-        return AlternatingNetwork(lambda outputs: self._body(x, outputs, rng), recipe, *weights)
 
     def _adopt(self, member: Member) -> None:
         super()._adopt(member)
         x, y = (torch.as_tensor(rows)[None] for rows in (member.x_validation, member.y_validation))
-        self.width_factors_ = self._fitted.factors(self._fitted.predict(x), y)[0].numpy()
+        self.width_factors_ = self._fitted.conformal_factors(self._fitted.predict(x), y)[0].numpy()
 
 
 def interval_levels(coverages: Sequence[float]) -> Array:
-    """The median's level and those of the central intervals' ends, in increasing order."""
+    """Returns the levels of the median and of the central intervals' ends, in increasing order."""
     return np.sort([0.5, *((1 + side * alpha) / 2 for alpha in coverages for side in (-1, 1))])

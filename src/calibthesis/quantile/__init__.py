@@ -1,4 +1,15 @@
-"""Regressors that predict quantiles, and their losses."""
+"""Regressors that predict quantiles, and their losses.
+
+- ``_losses``: the pinball, interval and calibration losses.
+- ``_neural``: quantile regression by a network; ``_networks`` has its two architectures, and
+  ``_fused_mlp`` a fast forward and backward pass for one of them.
+- ``_stacks``: the cross-validation ensemble, and the hyperparameter search.
+- ``_maqr``: model-agnostic quantile regression; ``_residuals`` has its nearest-neighbour model.
+- ``_auto``: a stacked ensemble of networks, trees and MAQR; ``_blend`` averages and recalibrates
+  their quantiles, ``_shrinkage`` narrows the intervals, and ``_screening`` selects features.
+- ``_trees``, ``_boosting``: extra trees, and gradient boosting with early stopping.
+- ``_backtest``: expanding-window evaluation on time-ordered rows.
+"""
 
 from calibthesis._training.neural import fit_stacked
 from calibthesis._training.wrappers import check_scorer, predict_forecast

@@ -1,9 +1,9 @@
-"""Quantile regression with nothing to tune."""
+"""Quantile regression with nothing to tune: a stacked ensemble of networks, trees and MAQR."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -16,47 +16,56 @@ from calibthesis._checks import PERCENTILES, Array
 from calibthesis._random import Seed, generator, integer_seed
 from calibthesis._training.folds import Split, held_out_rows, make_folds
 from calibthesis._training.regressor import Regressor, Scale
-from calibthesis._training.threads import concurrently
+from calibthesis._training.threads import run_in_threads
 from calibthesis.forecasts import QuantileForecast
 from calibthesis.forecasts._sample import order_statistics
-from calibthesis.quantile._blend import Blend, nearest_mixture
-from calibthesis.quantile._boosting import Booster, boosters
+from calibthesis.quantile._blend import Blend, convex_weights
+from calibthesis.quantile._boosting import Booster, make_boosters
 from calibthesis.quantile._neural import NeuralQuantileRegressor
 from calibthesis.quantile._residuals import ResidualModel, Spread
-from calibthesis.quantile._screening import useful_columns
-from calibthesis.quantile._stacks import average, fold_members
-from calibthesis.quantile._trees import forest, grow, votes
+from calibthesis.quantile._screening import select_features
+from calibthesis.quantile._shrinkage import ensemble_error_ratio, shared_holdouts
+from calibthesis.quantile._stacks import average_quantiles, fit_fold_networks
+from calibthesis.quantile._trees import fit_forest, make_forest, tree_predictions
 
 _NETWORKS: dict[str, dict[str, Any]] = {
     "periodic network": {"n_frequencies": 8, "gating": 12, "learning_rate": 1e-2},
     "smooth network": {"gating": 6, "weight_decay": 0.05, "learning_rate": 2e-2},
 }
 _ROWS_PER_PASS = 10_000  # also the most out-of-fold rows that the blend is fitted on
-_MOST_RESIDUALS = 30_000  # each new row is compared with all of them
+_MAX_RESIDUALS = 30_000  # each new row is compared with all of them
+
+
+class _Predictions(NamedTuple):
+    """The base models' predictions: the two networks, the forest, and last the boosters."""
+
+    points: Array  # shape (n, models)
+    quantiles: Array  # shape (n, 3, 99), since boosters predict none
 
 
 @dataclass
 class _Committee:
-    """Fitted trees, and for each kind of network the members to average."""
+    """The fitted base models. ``networks`` has, for each kind, the members to average."""
 
     boosted: Sequence[Booster]
     forest: Any
     networks: Sequence[Sequence[NeuralQuantileRegressor]]
-    columns: Any = ...  # what all but the smooth network see; a pickle without it uses them all
+    columns: Any = ...  # the selected features; a pickle without this attribute uses them all
 
-    def __call__(self, x: Array) -> tuple[Array, Array]:
-        """Point predictions, (n, models), and percentiles, (n, 3, 99); networks come first."""
-        few = x[:, self.columns]
-        draws = votes(self.forest, few)
-        smooth = [average(*kind).quantiles for kind in zip(self.networks, (few, x), strict=True)]
-        centres = [
-            *(q[:, 49] for q in smooth),
-            draws.mean(axis=1),
-            *(b.predict(few) for b in self.boosted),
+    def __call__(self, x: Array) -> _Predictions:
+        x_selected = x[:, self.columns]
+        by_tree = tree_predictions(self.forest, x_selected)
+        by_network = [
+            average_quantiles(members, inputs).quantiles
+            for members, inputs in zip(self.networks, (x_selected, x), strict=True)
         ]
-        return np.column_stack(centres), np.stack(
-            [*smooth, order_statistics(draws, PERCENTILES)], 1
-        )
+        points = [
+            *(q[:, 49] for q in by_network),
+            by_tree.mean(axis=1),
+            *(booster.predict(x_selected) for booster in self.boosted),
+        ]
+        quantiles = [*by_network, order_statistics(by_tree, PERCENTILES)]
+        return _Predictions(np.column_stack(points), np.stack(quantiles, 1))
 
 
 class AutoQuantileRegressor(Regressor):
@@ -64,17 +73,18 @@ class AutoQuantileRegressor(Regressor):
 
     .. math:: Q_p(x) = \sum_k w_k \, Q^{(k)}_p(x)
 
-    The four parts are a network with periodic features, a smooth network, a quantile forest, and
-    MAQR around a blend of those three and boosting. Every weight is chosen out of fold. The result
-    is then recalibrated, and drawn to values that many targets share, where that helps. Last,
-    intervals are narrowed by what the final models gain from all the rows, which out-of-fold
-    residuals cannot show. The models are fitted side by side, on as many cores as torch uses.
+    This is stacking. The four components are a network with periodic features, a smooth network, a
+    quantile regression forest, and MAQR around a weighted mean of those three and gradient
+    boosting. Every weight is fitted out of fold. Where it helps, the result gets isotonic
+    recalibration, and snaps to values that many targets share. Last, intervals shrink by what the
+    final models gain from training on all the rows, which out-of-fold residuals cannot show. The
+    models are fitted in parallel, on as many cores as torch uses.
 
-    Columns that tell a forest no more than shuffled ones are hidden from every model but the
-    smooth network, unless there are over 10,000 rows or the folds run forward in time.
+    Features that are no more important to a forest than permuted ones are dropped for every model
+    but the smooth network, unless there are over 10,000 rows or the folds run forward in time.
 
-    A DataFrame may hold text, dates, missing values, and later on labels not seen in training. The
-    100 commonest labels of each column are told apart.
+    A DataFrame may hold text, dates, missing values, and categories not seen in training. The 100
+    most frequent categories of each column are one-hot encoded.
 
     Arguments:
         cv: A number of shuffled folds, a splitter such as ``TimeSeriesSplit()``, or a list of
@@ -92,7 +102,8 @@ class AutoQuantileRegressor(Regressor):
         weights_: :math:`w`, by name.
         out_of_fold_forecast_: The forecast of the training rows at the positions
             ``out_of_fold_rows_`` (10,000 at most), by models that did not train on them. These rows
-            also stopped the networks, and chose the columns and the blend, so it flatters slightly.
+            also served for early stopping, feature selection and the weights, so it is slightly
+            optimistic.
 
     Example:
         >>> rng = np.random.default_rng(0)
@@ -120,58 +131,71 @@ class AutoQuantileRegressor(Regressor):
 
     def fit(self, X: Any, y: ArrayLike, groups: Any = None) -> Self:
         """Fits to ``X``, shape :math:`(n, d)`, and ``y``. Rows of one group share a fold."""
-        x, target = self._read(X, y, least_rows=10)
+        x, target = self._prepare_fit(X, y, min_rows=10)
         self._x_scale, self._y_scale = Scale.of(x), Scale.of(target)
         x = self._x_scale.remove(x)  # trees work in single precision, which loses large offsets
         z = self._y_scale.remove(target).astype(np.float32)  # rounding makes units irrelevant
         seed = integer_seed(self.random_state, "auto")
         folds = make_folds(self.cv, target, groups, self.random_state)
-        complete = len(np.unique(held_out_rows(folds)[0])) == len(x)
-        probes = _probes(folds, groups, seed) if complete else [np.arange(0)] * len(folds)
-        splits = [(np.setdiff1d(a, probe), b) for (a, b), probe in zip(folds, probes, strict=True)]
-        # In time order the screen may keep only a date, past whose end trees cannot see.
-        columns = useful_columns(x, z, seed) if complete else ...
-        few = x[:, columns]
-        kinds = list(zip(_NETWORKS, (few, x), strict=True))
-
-        found = self._run(
-            "networks and boosting",
-            *(partial(self._fit_networks, *kind, z, splits, seed) for kind in kinds),
-            *(partial(_boost, few, z, split, seed) for split in splits),
-        )
-        networks, boosted = found[:2], found[2:]
-        teams = [
-            _Committee(own, None, [[kind[k]] for kind in networks], columns)
-            for k, own in enumerate(boosted)
+        all_validated = len(np.unique(held_out_rows(folds)[0])) == len(x)
+        if all_validated:
+            shared_rows = shared_holdouts(folds, groups, seed)
+            columns: Any = select_features(x, z, seed)
+        else:  # in time order, selection may keep only a date, and trees cannot extrapolate
+            shared_rows = [np.arange(0)] * len(folds)
+            columns = ...
+        splits = [
+            Split(np.setdiff1d(fold.train, shared), fold.validation)
+            for fold, shared in zip(folds, shared_rows, strict=True)
         ]
-        trees = _forest_for(teams[-1], x, z, splits[-1], seed)
+        x_selected = x[:, columns]
 
-        def view(team: _Committee, split: Split, probe: Array) -> tuple[Array, Array]:
-            grown = grow(clone(trees), few[split[0]], z[split[0]])
-            return replace(team, forest=grown)(x[np.r_[split[1], probe]])
+        def network_jobs(splits: list[Split]) -> list[partial]:
+            return [
+                partial(self._fit_networks, kind, inputs, z, splits, seed)
+                for kind, inputs in zip(_NETWORKS, (x_selected, x), strict=True)
+            ]
 
-        rounds = np.mean([[model.rounds for model in own] for own in boosted], axis=0)
-        final = zip(boosters(len(x), seed), np.ceil(1.1 * rounds).clip(1), strict=True)
-        found = self._run(
-            "forests",
-            partial(grow, clone(trees), few, z),
-            *(partial(view, *fold) for fold in zip(teams, splits, probes, strict=True)),
-            *(partial(model.fit, few, z, int(count)) for model, count in final),
+        periodic, smooth, *fold_boosters = self._run(
+            "networks and boosting",
+            *network_jobs(splits),
+            *(partial(_fit_boosters, x_selected, z, split, seed) for split in splits),
         )
-        if not complete:  # the networks of early folds have never seen the recent rows
-            split = make_folds(10, target, None, seed)[:1]
-            anew = (partial(self._fit_networks, *kind, z, split, seed) for kind in kinds)
-            networks = self._run("networks", *anew)
-        self._committee = _Committee(found[len(folds) + 1 :], found[0], networks, columns)
-        self._fitted = self._blend(few, target, z, folds, probes, found[1 : len(folds) + 1], seed)
+        fold_models = [
+            _Committee(boosted, None, [[periodic[k]], [smooth[k]]], columns)
+            for k, boosted in enumerate(fold_boosters)
+        ]
+        template = _size_forest(fold_models[-1], x, z, splits[-1], seed)
+
+        def predict_fold(models: _Committee, split: Split, shared: Array) -> _Predictions:
+            fold_forest = fit_forest(clone(template), x_selected[split.train], z[split.train])
+            return replace(models, forest=fold_forest)(x[np.r_[split.validation, shared]])
+
+        mean_rounds = np.mean([[b.rounds for b in boosted] for boosted in fold_boosters], axis=0)
+        refits = zip(make_boosters(len(x), seed), np.ceil(1.1 * mean_rounds).clip(1), strict=True)
+        final_forest, *results = self._run(
+            "forests",
+            partial(fit_forest, clone(template), x_selected, z),
+            *(
+                partial(predict_fold, *fold)
+                for fold in zip(fold_models, splits, shared_rows, strict=True)
+            ),
+            *(partial(booster.fit, x_selected, z, int(rounds)) for booster, rounds in refits),
+        )
+        predictions, final_boosters = results[: len(folds)], results[len(folds) :]
+        if not all_validated:  # the networks of early folds have never seen the recent rows
+            one_split = make_folds(10, target, None, seed)[:1]
+            periodic, smooth = self._run("networks", *network_jobs(one_split))
+        self._committee = _Committee(final_boosters, final_forest, [periodic, smooth], columns)
+        self._fitted = self._fit_blend(x_selected, target, z, folds, shared_rows, predictions, seed)
         return self
 
     def predict_forecast(self, X: Any, *, levels: ArrayLike | None = None) -> QuantileForecast:
         """Returns quantiles for each row of ``X`` at ``levels``, by default 0.01, …, 0.99."""
         x = self._encode(X)
-        pieces = np.array_split(self._x_scale.remove(x), len(x) // _ROWS_PER_PASS + 1)
+        batches = np.array_split(self._x_scale.remove(x), len(x) // _ROWS_PER_PASS + 1)
         forecast = QuantileForecast(
-            np.vstack([self._quantiles(piece) for piece in pieces]), PERCENTILES
+            np.vstack([self._quantiles(batch) for batch in batches]), PERCENTILES
         )
         return forecast if levels is None else QuantileForecast(forecast.quantile(levels), levels)
 
@@ -181,8 +205,10 @@ class AutoQuantileRegressor(Regressor):
         return tags
 
     def _run(self, title: str, *jobs: partial) -> list[Any]:
-        quiet = not self.verbose or None
-        return list(tqdm(concurrently(jobs), title, len(jobs), False, delay=2, disable=quiet))
+        """Returns the jobs' results, computed in parallel under a progress bar."""
+        disable = None if self.verbose else True  # None shows the bar on a terminal alone
+        results = run_in_threads(jobs)
+        return list(tqdm(results, title, total=len(jobs), leave=False, delay=2, disable=disable))
 
     def _fit_networks(
         self, kind: str, x: Array, z: Array, splits: list[Split], seed: int
@@ -198,94 +224,88 @@ class AutoQuantileRegressor(Regressor):
             device=self.device,
             **_NETWORKS[kind],
         )
-        return fold_members(template, x, z, splits, [{}], seed)[0]
+        return fit_fold_networks(template, x, z, splits, [{}], seed)[0]
 
-    def _blend(
+    def _fit_blend(
         self,
         x: Array,
         y: Array,
         z: Array,
         folds: list[Split],
-        probes: list[Array],
-        views: list[tuple[Array, Array]],
+        shared_rows: list[Array],
+        predictions: list[_Predictions],
         seed: int,
     ) -> Blend:
-        """Chooses everything from each fold's view of its held-out rows and then its probe."""
-        rows, fold_of = held_out_rows(folds)
-        lots = generator(seed, "judged").permutation(len(rows))
-        judged, kept = lots < _ROWS_PER_PASS, lots < _MOST_RESIDUALS
-        pieces = [
-            (points[: len(b)], points[len(b) :], quantiles[: len(b)][judged[fold_of == k]])
-            for k, ((points, quantiles), (_, b)) in enumerate(zip(views, folds, strict=True))
-        ]
-        centres, probed, parts = map(np.concatenate, zip(*pieces, strict=True))
-        self._centre_weights = nearest_mixture(z[rows[judged]], centres[judged])
-        centre = centres @ self._centre_weights
-        seen = x[rows[kept]], centre[kept], z[rows[kept]], fold_of[kept]
-        count = int(np.clip(kept.sum() // 5, 50, 400))
-        self._residuals = ResidualModel(*seen, seed=seed, count=count, spread_trees=20)
-        parts = self._with_maqr(parts, self._residuals.out_of_fold(PERCENTILES, judged[kept]))
-        blend = Blend(y[rows[judged]], parts, seed)
+        """Returns the blend, and fits MAQR and the interval shrinkage, on out-of-fold predictions.
 
+        Each fold's ``predictions`` are of its validation rows and then of its ``shared_rows``.
+        """
+        rows, fold_of = held_out_rows(folds)
+        rank = generator(seed, "judged").permutation(len(rows))
+        for_blend, for_maqr = rank < _ROWS_PER_PASS, rank < _MAX_RESIDUALS
+        by_fold = []
+        for k, (fold, (points, quantiles)) in enumerate(zip(folds, predictions, strict=True)):
+            n = len(fold.validation)
+            by_fold.append((points[:n], points[n:], quantiles[:n][for_blend[fold_of == k]]))
+        points, shared_points, quantiles = map(np.concatenate, zip(*by_fold, strict=True))
+
+        self._centre_weights = convex_weights(z[rows[for_blend]], points[for_blend])
+        self._residuals = ResidualModel(
+            x[rows[for_maqr]],
+            (points @ self._centre_weights)[for_maqr],
+            z[rows[for_maqr]],
+            fold_of[for_maqr],
+            seed=seed,
+            count=int(np.clip(for_maqr.sum() // 5, 50, 400)),
+            spread_trees=20,
+        )
+        maqr = self._residuals.out_of_fold(PERCENTILES, for_blend[for_maqr])
+        components = self._components(quantiles, maqr)
+        blend = Blend(y[rows[for_blend]], components, seed)
         self.weights_ = pd.Series(blend.weights, [*_NETWORKS, "forest", "MAQR"])
-        self.out_of_fold_rows_ = rows[judged]
-        self.out_of_fold_forecast_ = QuantileForecast(blend(parts), PERCENTILES)
-        shares = blend.weights[-1] * self._centre_weights
-        shares[:3] += blend.weights[:3]
-        place = np.empty(len(x), int)
-        place[rows] = np.arange(len(rows))
-        at = place[np.concatenate(probes)]
-        spread = np.ones(len(rows))
-        spread[kept] = cast(Spread, self._residuals.spread).out_of_fold
-        gaps = (probed - centres[at]) @ shares / spread[at]
-        self._narrowing = _pooling_gain(gaps[kept[at]], self._residuals.near.residuals, len(folds))
+        self.out_of_fold_rows_ = rows[for_blend]
+        self.out_of_fold_forecast_ = QuantileForecast(blend(components), PERCENTILES)
+
+        # Every base model enters through MAQR's point prediction, and the first three directly too.
+        model_weights = blend.weights[-1] * self._centre_weights
+        model_weights[:3] += blend.weights[:3]
+        position = np.empty(len(x), int)
+        position[rows] = np.arange(len(rows))
+        shared = position[np.concatenate(shared_rows)]
+        scale = np.ones(len(rows))
+        scale[for_maqr] = cast(Spread, self._residuals.spread).out_of_fold
+        differences = (shared_points - points[shared]) @ model_weights / scale[shared]
+        self._narrowing = ensemble_error_ratio(
+            differences[for_maqr[shared]], self._residuals.near.residuals, len(folds)
+        )
         return blend
 
     def _quantiles(self, x: Array) -> Array:
-        centres, parts = self._committee(x)
-        few = x[:, self._committee.columns]
-        around = self._residuals.quantiles(few, centres @ self._centre_weights, PERCENTILES)
-        return self._fitted(self._with_maqr(parts, around), self._narrowing)
+        points, quantiles = self._committee(x)
+        x_selected = x[:, self._committee.columns]
+        maqr = self._residuals.quantiles(x_selected, points @ self._centre_weights, PERCENTILES)
+        return self._fitted(self._components(quantiles, maqr), self._narrowing)
 
-    def _with_maqr(self, parts: Array, around: Array) -> Array:
-        """All four parts in the target's units, shape (4, n, 99)."""
-        return self._y_scale.restore(np.concatenate([parts.swapaxes(0, 1), around[None]]))
-
-
-def _boost(x: Array, z: Array, split: Split, seed: int) -> list[Booster]:
-    a, b = split
-    return [model.fit(x[a], z[a], stop=(x[b], z[b])) for model in boosters(len(x), seed)]
+    def _components(self, quantiles: Array, maqr: Array) -> Array:
+        """Returns the four components' percentiles in the target's units, shape (4, n, 99)."""
+        return self._y_scale.restore(np.concatenate([quantiles.swapaxes(0, 1), maqr[None]]))
 
 
-def _forest_for(team: _Committee, x: Array, z: Array, split: Split, seed: int) -> Any:
-    """A forest is slow to grow. If on one fold it lags far behind, it keeps only a few trees."""
-    a, b = split[0], split[1][:_ROWS_PER_PASS]
-    scout = grow(forest(len(x), seed).set_params(n_estimators=20), x[a][:, team.columns], z[a])
-    errors = np.abs(replace(team, forest=scout)(x[b])[0] - z[b, None]).mean(axis=0)
-    lags = len(b) >= 300 and errors[2] > 1.1 * errors.min()  # it follows the two networks
-    return forest(len(x), seed).set_params(n_estimators=4 if lags else 100)
+def _fit_boosters(x: Array, z: Array, split: Split, seed: int) -> list[Booster]:
+    validation = x[split.validation], z[split.validation]
+    return [
+        booster.fit(x[split.train], z[split.train], validation=validation)
+        for booster in make_boosters(len(x), seed)
+    ]
 
 
-def _probes(folds: list[Split], groups: Any, seed: int) -> list[Array]:
-    """For each fold, some of the next fold's held-out rows, which its models skip too."""
-    probes = []
-    for (fitted, _), (_, following) in zip(folds, [*folds[1:], folds[0]], strict=True):
-        labels = following if groups is None else pd.factorize(np.ravel(groups)[following])[0]
-        distinct = generator(seed, "probes").permutation(np.unique(labels))
-        probe = following[np.isin(labels, distinct[: min(len(distinct) // 8, 300)])]
-        probes.append(probe if np.isin(fitted, probe).mean() < 0.2 else probe[:0])
-    return probes
-
-
-def _pooling_gain(gaps: Array, errors: Array, folds: int) -> float:
-    """The ratio of the final model's error to that of one of M folds' models.
-
-    One model's squared error is their average's plus (1 − 1/M) times the variance between models,
-    which the ``gaps`` on the probe rows show. Trees refitted on all rows gain about as much. Both
-    are in units of each row's spread, and capped, so that a few wild rows do not decide.
-    """
-    cap = np.quantile(np.abs(errors), 0.95)
-    if not len(gaps) or not cap:
-        return 1.0
-    twice_between, total = (np.mean(v.clip(-cap, cap) ** 2) for v in (gaps, errors))
-    return float(np.sqrt(max(0.5, 1 - (1 - 1 / folds) * twice_between / 2 / total)))
+def _size_forest(models: _Committee, x: Array, z: Array, split: Split, seed: int) -> Any:
+    """Returns an unfitted forest: of few trees, to save time, if a pilot forest does poorly."""
+    train, validation = split.train, split.validation[:_ROWS_PER_PASS]
+    pilot = make_forest(len(x), seed).set_params(n_estimators=20)
+    fit_forest(pilot, x[train][:, models.columns], z[train])
+    points = replace(models, forest=pilot)(x[validation]).points
+    errors = np.abs(points - z[validation, None]).mean(axis=0)
+    forest_error = errors[len(_NETWORKS)]
+    poor = len(validation) >= 300 and forest_error > 1.1 * errors.min()
+    return make_forest(len(x), seed).set_params(n_estimators=4 if poor else 100)

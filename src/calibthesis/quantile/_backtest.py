@@ -1,4 +1,4 @@
-"""Judging a model on rows that come later than those it was fitted on."""
+"""Expanding-window (walk-forward) evaluation of a model on time-ordered rows."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,15 +12,16 @@ from sklearn.utils.validation import has_fit_parameter
 from tqdm import tqdm
 
 from calibthesis._checks import Array, as_groups, as_vector, from_tensor
+from calibthesis._training.folds import Split
 from calibthesis._training.wrappers import predict_forecast
 from calibthesis.forecasts import QuantileForecast
 from calibthesis.forecasts._base import check_forecast, grid
 from calibthesis.metrics._dependence import periods
 from calibthesis.recalibrate import ConformalRecalibrator
 
-_BLOCKS = 6  # of which the later half are forecast
-_RUNS = 20
-_LEAST_PAST = 10
+_TIME_BLOCKS = 6  # of which the later half are forecast
+_CV_BLOCKS = 20
+_MIN_TRAINING_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,16 @@ class Backtest(NamedTuple):
 def backtest(
     estimator: Any, X: Any, y: ArrayLike, *, time: Any = None, groups: Any = None
 ) -> Backtest:
-    """Forecasts each of the last three sixths of the rows from a fit to the earlier ones alone.
+    """Returns out-of-sample forecasts of the later half of the rows, and a corrected final model.
 
-    Unlike the folds within one fit, these blocks choose nothing, so their errors are honest. Keep
-    the time itself out of ``X``: every new row lies beyond its range.
+    This is an expanding-window backtest: each of the last three sixths of the rows is forecast from
+    a fit to the earlier ones alone. Unlike the folds within one fit, these blocks tune nothing, so
+    their errors are not optimistic. Keep the time itself out of ``X``: every new row lies beyond
+    its range.
 
     Arguments:
         estimator: A regressor of this library, or a pipeline that ends in one. It is cloned. If its
-            ``fit`` takes ``groups``, it gets the groups, or else twenty runs of consecutive times.
+            ``fit`` takes ``groups``, it gets the groups, or else twenty contiguous blocks of time.
         X: Features, shape :math:`(n, d)`.
         y: Observations, shape :math:`(n,)`.
         time: Any sortable values, shape :math:`(n,)`. By default the rows are in time order.
@@ -73,45 +76,51 @@ def backtest(
     X = X if isinstance(X, pd.DataFrame) else np.asarray(from_tensor(X))
     y = as_vector(y, "y", len(X))
     times = np.arange(len(y)) if time is None else as_groups(time, len(y), "time")[0]
-    codes = None if groups is None else as_groups(groups, len(y))[0]
-    folds, units = forward_folds(times, codes), _units(times, codes)
+    group_ids = None if groups is None else as_groups(groups, len(y))[0]
+    folds, cv_groups = expanding_window_splits(times, group_ids), _cv_groups(times, group_ids)
 
     def fit(rows: Array) -> Any:
         model, features = clone(estimator), _safe_indexing(X, rows)
         if not has_fit_parameter(model, "groups"):
             return model.fit(features, y[rows])
         if isinstance(cv := model.get_params().get("cv"), int):
-            model.set_params(cv=min(cv, len(np.unique(units[rows]))))
-        return model.fit(features, y[rows], groups=units[rows])
+            model.set_params(cv=min(cv, len(np.unique(cv_groups[rows]))))
+        return model.fit(features, y[rows], groups=cv_groups[rows])
 
-    pieces = [
-        check_forecast(predict_forecast(fit(past), _safe_indexing(X, later)))
-        for past, later in tqdm(folds, desc="backtest", delay=2, leave=False, disable=None)
+    forecasts = [
+        check_forecast(predict_forecast(fit(train), _safe_indexing(X, test)))
+        for train, test in tqdm(folds, desc="backtest", delay=2, leave=False, disable=None)
     ]
-    levels, rows = grid(pieces[0], None), np.concatenate([later for _, later in folds])
+    levels, rows = grid(forecasts[0], None), np.concatenate([fold.validation for fold in folds])
     order = np.argsort(times[rows], kind="stable")
-    held_out = QuantileForecast(np.vstack([f.quantile(levels) for f in pieces])[order], levels)
+    held_out = QuantileForecast(np.vstack([f.quantile(levels) for f in forecasts])[order], levels)
     correction = ConformalRecalibrator().fit(y[rows[order]], held_out)
     return Backtest(rows[order], held_out, CorrectedModel(fit(np.arange(len(y))), correction))
 
 
-def forward_folds(times: Array, groups: Array | None) -> list[tuple[Array, Array]]:
-    """Pairs each of the later blocks of time with the rows, of other groups, that precede it."""
-    blocks, whole, folds = periods(times, _BLOCKS), _units(times, groups), []
-    for block in np.unique(blocks)[-_BLOCKS // 2 :]:
-        past, present = blocks < block, blocks == block
-        if groups is not None and past.any():
-            if np.isin(groups[past], groups[present]).mean() > 0.5:  # the same groups go on
-                present &= np.isin(groups, np.unique(groups[present])[block % 2 :: 2])
-            past &= ~np.isin(groups, groups[present])
-        if past.sum() >= _LEAST_PAST and len(np.unique(whole[past])) > 1 and present.sum() > 2:
-            folds.append((np.flatnonzero(past), np.flatnonzero(present)))
+def expanding_window_splits(times: Array, groups: Array | None) -> list[Split]:
+    """Returns a split for each later block of time, training on earlier rows of other groups."""
+    blocks, cv_groups = periods(times, _TIME_BLOCKS), _cv_groups(times, groups)
+    folds = []
+    for block in np.unique(blocks)[-_TIME_BLOCKS // 2 :]:
+        train, test = blocks < block, blocks == block
+        if groups is not None and train.any():
+            groups_recur = np.isin(groups[train], groups[test]).mean() > 0.5
+            if groups_recur:  # test on half of them, or little would be left to train on
+                test &= np.isin(groups, np.unique(groups[test])[block % 2 :: 2])
+            train &= ~np.isin(groups, groups[test])
+        if (
+            train.sum() >= _MIN_TRAINING_ROWS
+            and len(np.unique(cv_groups[train])) > 1
+            and test.sum() > 2
+        ):
+            folds.append(Split(np.flatnonzero(train), np.flatnonzero(test)))
     if not folds:
-        more = "distinct times" + " or groups" * (groups is not None)
-        raise ValueError(f"a backtest needs more {more} than these, to validate on later rows")
+        more = "distinct times" if groups is None else "distinct times or groups"
+        raise ValueError(f"a backtest needs more {more}, to have both earlier and later rows")
     return folds
 
 
-def _units(times: Array, groups: Array | None) -> Array:
-    """What a fit keeps whole in its own folds: the groups, or else runs of consecutive times."""
-    return periods(times, _RUNS) if groups is None else groups
+def _cv_groups(times: Array, groups: Array | None) -> Array:
+    """Returns the groups for the estimator's own folds: the user's, or else blocks of time."""
+    return periods(times, _CV_BLOCKS) if groups is None else groups

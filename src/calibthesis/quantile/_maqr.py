@@ -26,9 +26,9 @@ from calibthesis._training.folds import held_out_rows, make_folds
 from calibthesis._training.regressor import Regressor, Scale
 from calibthesis.forecasts import QuantileForecast
 from calibthesis.quantile._residuals import ResidualModel
-from calibthesis.quantile._trees import Boosting, boosting, forest
+from calibthesis.quantile._trees import Boosting, make_boosting, make_forest
 
-_PUBLISHED_COUNT = 40
+_PUBLISHED_NEIGHBOURS = 40
 
 
 class MAQRRegressor(Regressor):
@@ -39,7 +39,7 @@ class MAQRRegressor(Regressor):
     This is Algorithms 1 and 2 of the thesis: gather each row's neighbours, give their residuals
     empirical levels :math:`p`, and regress :math:`\hat g` on that table. :meth:`as_published` runs
     them as written, with :math:`\hat s = 1`. The defaults improve on them: residuals are out of
-    fold and divided by a fitted spread :math:`\hat s`, a validated neighbour count replaces the
+    fold and divided by a fitted scale :math:`\hat s`, a validated neighbour count replaces the
     radius, and levels are unbiased. No :math:`n \times n` matrix is formed.
 
     Arguments:
@@ -123,41 +123,42 @@ class MAQRRegressor(Regressor):
 
     def fit(self, X: Any, y: ArrayLike, groups: Any = None) -> Self:
         """Fits to ``X``, shape :math:`(n, d)`, and ``y``. Rows of one group share a fold."""
-        x, target = self._read(X, y, least_rows=10)
+        x, target = self._prepare_fit(X, y, min_rows=10)
         seed = integer_seed(self.random_state, "maqr")
         count = None if self.n_neighbors is None else as_count(self.n_neighbors, "n_neighbors", 2)
+        if count is None and self.radius is not None:
+            count = _PUBLISHED_NEIGHBOURS
         self._x_scale, self._y_scale = Scale.of(x), Scale.of(target)
         cv = self.cv
-        if cv is None:  # the spread and the neighbour count still need folds
+        if cv is None:  # the scale model and the neighbour count still need folds
             cv = 5 if groups is None else int(np.clip(len(as_groups(groups, len(x))[1]), 2, 5))
         folds = make_folds(cv, target, groups, self.random_state)
         rows, fold_of = held_out_rows(folds)
-        inputs = self._inputs(X, x)
-        self.estimator_ = self._fit_centre(inputs, target, np.arange(len(x)), seed)
+        inputs = self._point_model_inputs(X, x)
+        self.estimator_ = self._fit_point_model(inputs, target, np.arange(len(x)), seed)
         if self.prefit or self.cv is None:
-            centre = self._centre(self.estimator_, inputs)[rows]
+            prediction = self._predict_point(self.estimator_, inputs)[rows]
         else:
-            centre = np.concatenate(
-                [
-                    self._centre(
-                        self._fit_centre(inputs, target, a, seed), _safe_indexing(inputs, b)
-                    )
-                    for a, b in folds
-                ]
-            )
+            by_fold = []
+            for fold in folds:
+                model = self._fit_point_model(inputs, target, fold.train, seed)
+                by_fold.append(self._predict_point(model, _safe_indexing(inputs, fold.validation)))
+            prediction = np.concatenate(by_fold)
         residuals = ResidualModel(
             x[rows],
-            centre,
+            prediction,
             self._y_scale.remove(target[rows]),
             fold_of,
             seed=seed,
             rescale=self.rescale,
             metric=self.metric,
             unbiased=self.unbiased,
-            count=count or (None if self.radius is None else _PUBLISHED_COUNT),
+            count=count,
         )
         if self.quantile_model is not None or self.radius is not None:
-            residuals.regress(self._regressor(residuals, seed), self._radius(residuals), seed)
+            residuals.fit_quantile_model(
+                self._make_quantile_model(residuals, seed), self._radius(residuals), seed
+            )
         self._fitted, self.n_neighbors_ = residuals, residuals.count
         return self
 
@@ -165,22 +166,22 @@ class MAQRRegressor(Regressor):
         """Returns quantiles for each row of ``X`` at ``levels``, by default 0.01, …, 0.99."""
         x, grid = self._encode(X), PERCENTILES if levels is None else as_grid(levels)
         quantiles = self._fitted.quantiles(
-            x, self._centre(self.estimator_, self._inputs(X, x)), grid
+            x, self._predict_point(self.estimator_, self._point_model_inputs(X, x)), grid
         )
         return QuantileForecast(self._y_scale.restore(quantiles), grid)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True  # the neighbours impute; the estimator speaks for itself
+        tags.input_tags.allow_nan = True  # imputed here; a user's estimator may still refuse it
         return tags
 
-    def _inputs(self, X: Any, x: Array) -> Any:
-        """What the point predictor reads: a user's own gets the user's own table."""
+    def _point_model_inputs(self, X: Any, x: Array) -> Any:
+        """Returns ``X`` as given for a user's estimator, and standardised for the default one."""
         if self.estimator is None:
             return self._x_scale.remove(x)
         return X if hasattr(X, "columns") else np.asarray(from_tensor(X))
 
-    def _fit_centre(self, inputs: Any, y: Array, rows: Array, seed: int) -> Any:
+    def _fit_point_model(self, inputs: Any, y: Array, rows: Array, seed: int) -> Any:
         if self.prefit:
             if self.estimator is None:
                 raise ValueError(
@@ -190,22 +191,23 @@ class MAQRRegressor(Regressor):
             return copy.deepcopy(self.estimator)
         if self.estimator is not None:
             return clone(self.estimator).fit(_safe_indexing(inputs, rows), y[rows])
-        blend = VotingRegressor(
-            [("boosting", boosting(len(y), seed)), ("forest", forest(len(y), seed))]
+        ensemble = VotingRegressor(
+            [("boosting", make_boosting(len(y), seed)), ("forest", make_forest(len(y), seed))]
         )
-        return blend.fit(inputs[rows], self._y_scale.remove(y[rows]).astype(np.float32))
+        return ensemble.fit(inputs[rows], self._y_scale.remove(y[rows]).astype(np.float32))
 
-    def _centre(self, estimator: Any, inputs: Any) -> Array:
+    def _predict_point(self, estimator: Any, inputs: Any) -> Array:
+        """Returns the point model's predictions, in standardised units."""
         predicted = as_vector(estimator.predict(inputs), "the estimator's prediction")
         return predicted if self.estimator is None else self._y_scale.remove(predicted)
 
-    def _regressor(self, residuals: ResidualModel, seed: int) -> Any:
+    def _make_quantile_model(self, residuals: ResidualModel, seed: int) -> Any:
         if self.quantile_model is not None:
             return clone(self.quantile_model)
-        rising = [0] * residuals.near.points.shape[1] + [1]
-        return Boosting(monotonic_cst=rising, random_state=seed)
+        increasing_in_level = [0] * residuals.near.points.shape[1] + [1]
+        return Boosting(monotonic_cst=increasing_in_level, random_state=seed)
 
     def _radius(self, residuals: ResidualModel) -> float | None:
         if self.radius == "auto":
-            return residuals.near.radius_for(residuals.count)
+            return residuals.near.mean_radius(residuals.count)
         return None if self.radius is None else as_number(self.radius, "radius")

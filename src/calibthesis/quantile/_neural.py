@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibthesis._checks import PERCENTILES, Array, as_count, as_grid, as_number, check_choice
+from calibthesis._training.folds import Split
 from calibthesis._training.network import Network
 from calibthesis._training.neural import NeuralRegressor
 from calibthesis._training.trainer import Member
@@ -44,27 +45,27 @@ class NeuralQuantileRegressor(NeuralRegressor):
         scaled: Whether the calibration loss is scaled by the coverage gap.
         group_period: Every so many epochs, batches are runs of rows sorted by one feature, a
             different one each time (group batching). None always shuffles.
-        n_levels: The random levels per step. The last two losses draw them in mirrored pairs.
+        n_levels: The random levels per step. The last two losses draw pairs p and 1 − p.
         hidden_layers: The widths of the hidden layers.
         activation: ``"relu"`` or ``"silu"``.
-        n_frequencies: The number of learned sinusoids to add for each feature that is not binary.
+        n_frequencies: The number of learned Fourier features to add for each non-binary feature.
         gating: Gives each feature a scale that learns this many times as fast as a weight, so that
-            idle features fade early; 0 for none. Either option also draws outlying features in.
+            irrelevant features fade early; 0 for none. Either option also softly clips outliers.
         learning_rate: Adam's step size.
         weight_decay: Its decoupled weight decay.
         batch_size: By default a sixteenth of the training rows, from 64 to 512.
         max_epochs: The most passes over the training rows.
         patience: Training stops this many epochs after the best one, whose weights are kept.
-        stopping: What the held-out rows judge: the ``"interval"`` score, which is quick to notice
-            overconfidence, the ``"check"`` score, or the training ``"loss"``.
-        averaging: The epochs over which a moving average of the weights is taken; 0 for none.
-        validation_fraction: The share of rows held out for stopping.
+        stopping: The validation loss for early stopping: the ``"interval"`` score, which is quick
+            to notice overconfidence, the ``"check"`` score, or the training ``"loss"``.
+        averaging: The span in epochs of an exponential moving average of the weights; 0 for none.
+        validation_fraction: The share of rows held out for early stopping.
         device: Where to train; ``"auto"`` takes a GPU if there is one. Prediction uses the CPU.
         verbose: Whether to show a progress bar.
         random_state: Seeds the split, the weights, the batches and the levels.
 
     Attributes:
-        validation_curve_: The stopping criterion after each epoch, for standardised targets.
+        validation_curve_: The validation loss after each epoch, for standardised targets.
         best_epoch_: The epoch, from 1, whose weights were kept.
 
     Example:
@@ -117,15 +118,15 @@ class NeuralQuantileRegressor(NeuralRegressor):
         check_choice(self.architecture, "architecture", _ARCHITECTURES)
         check_choice(self.stopping, "stopping", ("interval", "check", "loss"))
         levels = as_count(self.n_levels, "n_levels", 2)
-        kind = _ARCHITECTURES[self.architecture]
-        return kind(
-            self._body(x, kind.outputs, rng, kind.extra_inputs),
+        network_class = _ARCHITECTURES[self.architecture]
+        return network_class(
+            self._body(x, network_class.outputs, rng, network_class.extra_inputs),
             Objective(self.loss, self.scaled, self.stopping, levels),
             as_number(self.sharpness_weight, "sharpness_weight", high=1),
         )
 
-    def _enlist(self, x: Array, y: Array, split: tuple[Array, Array] | None) -> Member:
-        member = super()._enlist(x, y, split)
+    def _make_member(self, x: Array, y: Array, split: Split | None) -> Member:
+        member = super()._make_member(x, y, split)
         if self.group_period is not None:
             member.group_period = as_count(self.group_period, "group_period")
         return member

@@ -1,4 +1,4 @@
-"""Ensembles and searches, whose networks all train as one stack."""
+"""A cross-validation ensemble and a hyperparameter search, each trained as one stack."""
 
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -26,10 +26,10 @@ CRITERIA: dict[str, Utility] = {
 }
 
 
-def fold_members(
+def fit_fold_networks(
     template: Any, x: Array, y: Array, folds: list[Split], settings: list[dict[str, Any]], seed: int
 ) -> list[list[NeuralQuantileRegressor]]:
-    """For each setting, one network per fold, which stops on that fold. Settings share seeds."""
+    """Returns, for each setting, one fitted network per fold. Settings share their seeds."""
     if not isinstance(template, NeuralQuantileRegressor):
         raise ValueError(f"estimator must be a NeuralQuantileRegressor, not {template!r}")
     grid = [
@@ -40,11 +40,17 @@ def fold_members(
     return grid
 
 
-def average(members: Sequence[Any], x: Array, levels: ArrayLike | None = None) -> QuantileForecast:
+def average_quantiles(
+    members: Sequence[Any], x: Array, levels: ArrayLike | None = None
+) -> QuantileForecast:
+    """Returns the level-by-level mean of the members' quantiles (Vincentisation).
+
+    It averages differences from the first member, so that equal forecasts average exactly.
+    """
     forecasts = (member.predict_forecast(x, levels=levels) for member in members)
     first = next(forecasts)
-    departures = sum(forecast.quantiles - first.quantiles for forecast in forecasts)
-    return QuantileForecast(first.quantiles + departures / len(members), first.levels)
+    differences = sum(forecast.quantiles - first.quantiles for forecast in forecasts)
+    return QuantileForecast(first.quantiles + differences / len(members), first.levels)
 
 
 class _Averaged(Regressor):
@@ -53,7 +59,7 @@ class _Averaged(Regressor):
     def predict_forecast(self, X: Any, *, levels: ArrayLike | None = None) -> QuantileForecast:
         """Returns quantiles for each row of ``X`` at ``levels``, by default 0.01, …, 0.99."""
         x = self._encode(X)
-        return average(self._fitted, x, levels)
+        return average_quantiles(self._fitted, x, levels)
 
 
 class QuantileEnsemble(_Averaged):
@@ -63,8 +69,8 @@ class QuantileEnsemble(_Averaged):
 
     Arguments:
         estimator: The :class:`NeuralQuantileRegressor` to copy; by default the default one.
-        cv: A number of shuffled folds, a splitter, or a list of splits. Each member stops on its
-            fold's held-out rows. For rows in time order use blocks, such as ``KFold(5)``: under
+        cv: A number of shuffled folds, a splitter, or a list of splits. Each member stops early on
+            its fold's held-out rows. For rows in time order use blocks, such as ``KFold(5)``: under
             ``TimeSeriesSplit`` most members never see the recent rows.
         random_state: Seeds the folds and the members.
 
@@ -85,11 +91,11 @@ class QuantileEnsemble(_Averaged):
 
     def fit(self, X: Any, y: ArrayLike, groups: Any = None) -> Self:
         """Fits to ``X``, shape :math:`(n, d)`, and ``y``. Rows of one group share a fold."""
-        x, target = self._read(X, y, least_rows=10)
+        x, target = self._prepare_fit(X, y, min_rows=10)
         folds = make_folds(self.cv, target, groups, self.random_state)
         template = NeuralQuantileRegressor() if self.estimator is None else self.estimator
         seed = integer_seed(self.random_state, "members")
-        (self._fitted,) = fold_members(template, x, target, folds, [{}], seed)
+        (self._fitted,) = fit_fold_networks(template, x, target, folds, [{}], seed)
         self.n_members_ = len(folds)
         return self
 
@@ -97,8 +103,8 @@ class QuantileEnsemble(_Averaged):
 class QuantileSearch(_Averaged):
     r"""Chooses :math:`\lambda` and the group period by cross-validation.
 
-    A fold's held-out rows both stop its networks and score them. The winning setting's networks
-    are kept, and their quantiles averaged as in :class:`QuantileEnsemble`.
+    A fold's held-out rows serve both for early stopping and for scoring. The best setting's
+    networks are kept, and their quantiles averaged as in :class:`QuantileEnsemble`.
 
     Arguments:
         estimator: The :class:`NeuralQuantileRegressor` to tune; by default one with the
@@ -146,26 +152,18 @@ class QuantileSearch(_Averaged):
 
     def fit(self, X: Any, y: ArrayLike, groups: Any = None) -> Self:
         """Fits to ``X``, shape :math:`(n, d)`, and ``y``. Rows of one group share a fold."""
-        x, target = self._read(X, y, least_rows=10)
+        x, target = self._prepare_fit(X, y, min_rows=10)
         if not callable(self.criterion):
             check_choice(self.criterion, "criterion", CRITERIA)
         utility = self.criterion if callable(self.criterion) else CRITERIA[self.criterion]
         template = (
             NeuralQuantileRegressor("calibration") if self.estimator is None else self.estimator
         )
-        settings = self._settings(template)
+        settings = self._parameter_grid(template)
         folds = make_folds(self.cv, target, groups, self.random_state)
         seed = integer_seed(self.random_state, "members")
-        grid = fold_members(template, x, target, folds, settings, seed)
-        utilities = [
-            np.mean(
-                [
-                    utility(target[b], m.predict_forecast(x[b]))
-                    for m, (_, b) in zip(row, folds, strict=True)
-                ]
-            )
-            for row in grid
-        ]
+        grid = fit_fold_networks(template, x, target, folds, settings, seed)
+        utilities = [_mean_utility(utility, models, x, target, folds) for models in grid]
         if np.isnan(utilities).any():
             raise ValueError("criterion must return a number, but returned NaN")
         self.results_ = pd.DataFrame(settings).assign(utility=utilities)
@@ -173,7 +171,7 @@ class QuantileSearch(_Averaged):
         self._fitted = grid[np.argmax(utilities)]
         return self
 
-    def _settings(self, template: Any) -> list[dict[str, Any]]:
+    def _parameter_grid(self, template: Any) -> list[dict[str, Any]]:
         grid: dict[str, Any] = {"group_period": self.group_periods}
         if getattr(template, "loss", None) == "calibration":
             grid = {"sharpness_weight": self.sharpness_weights} | grid
@@ -181,3 +179,14 @@ class QuantileSearch(_Averaged):
             if np.ndim(values) != 1 or not len(values):
                 raise ValueError(f"{name}s must list one or more values, not {values!r}")
         return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def _mean_utility(
+    utility: Utility, models: Sequence[Any], x: Array, y: Array, folds: list[Split]
+) -> float:
+    """Returns the mean, over folds, of the utility of each fold's model on its validation rows."""
+    utilities = [
+        utility(y[fold.validation], model.predict_forecast(x[fold.validation]))
+        for model, fold in zip(models, folds, strict=True)
+    ]
+    return float(np.mean(utilities))

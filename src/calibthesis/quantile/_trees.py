@@ -12,27 +12,27 @@ from calibthesis._training.threads import OPENMP
 
 
 class Boosting(HistGradientBoostingRegressor):
-    """Keeps to one thread unless the table is large.
+    """Histogram gradient boosting that keeps to one thread unless the table is large.
 
-    Its threads wait for each other thousands of times, so if anything else wants a core a small fit
+    Its OpenMP threads meet at thousands of barriers, so if anything else wants a core a small fit
     becomes a hundred times slower.
     """
 
-    def fit(self, X: Any, y: Any, **watched: Any) -> Self:
-        with _threads(X):
-            return super().fit(X, y, **watched)
+    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+        with _thread_limit(X):
+            return super().fit(X, y, **fit_params)
 
     def predict(self, X: Any) -> Array:
-        with _threads(X):
+        with _thread_limit(X):
             return super().predict(X)
 
 
-def _threads(X: Any) -> Any:
+def _thread_limit(X: Any) -> Any:
     return OPENMP.limit(limits=1 if len(X) < 50_000 else None)
 
 
-def boosting(rows: int, seed: int) -> Boosting:
-    """Small tables get a fixed number of small trees, having no rows to spare for stopping."""
+def make_boosting(rows: int, seed: int) -> Boosting:
+    """Returns unfitted gradient boosting. A small table has no rows to spare for early stopping."""
     large = rows >= 2000
     return Boosting(
         learning_rate=0.08 if large else 0.06,
@@ -47,23 +47,26 @@ def boosting(rows: int, seed: int) -> Boosting:
     )
 
 
-def forest(rows: int, seed: int) -> ExtraTreesRegressor:
-    """Trees grown in full, which on a huge table see a sample each, to bound their memory."""
-    sampled = {"bootstrap": True, "max_samples": 30_000} if rows > 60_000 else {}
-    return ExtraTreesRegressor(100, max_features=0.7, random_state=seed, **sampled)
+def make_forest(rows: int, seed: int) -> ExtraTreesRegressor:
+    """Returns unfitted, fully grown extra trees, which subsample a huge table to bound memory."""
+    subsampling = {"bootstrap": True, "max_samples": 30_000} if rows > 60_000 else {}
+    return ExtraTreesRegressor(100, max_features=0.7, random_state=seed, **subsampling)
 
 
-def grow(model: Any, x: Array, y: Array) -> Any:
-    """Fits on as many threads as torch uses. Prediction keeps to one, so its sums repeat."""
+def fit_forest(model: Any, x: Array, y: Array) -> Any:
+    """Returns the model, fitted on torch's number of threads.
+
+    Prediction keeps to one thread, so that the order of its sums is reproducible.
+    """
     with joblib.parallel_config("threading", n_jobs=torch.get_num_threads()):
         return model.fit(x, y)
 
 
-def votes(fitted: ExtraTreesRegressor, x: Array) -> Array:
-    """Each tree's prediction, shape (n, trees).
+def tree_predictions(forest: ExtraTreesRegressor, x: Array) -> Array:
+    """Returns each tree's prediction, shape (n, trees).
 
     A fully grown tree answers with one training target, so these are draws from the distribution
     that a quantile regression forest estimates.
     """
     x = np.ascontiguousarray(x, dtype=np.float32)
-    return np.column_stack([tree.predict(x, check_input=False) for tree in fitted.estimators_])
+    return np.column_stack([tree.predict(x, check_input=False) for tree in forest.estimators_])
