@@ -64,9 +64,7 @@ def test_groups_stop_a_leak(rng):
     person = np.repeat(np.arange(300), 6)
     X = rng.normal(size=(300, 4))[person] + rng.normal(0, 0.01, (1800, 4))
     y = rng.normal(size=300)[person] + rng.normal(0, 0.05, 1800)
-    leaky, grouped = (
-        quick(cv=2, max_epochs=10).fit(X[:600], y[:600], groups) for groups in (None, person[:600])
-    )
+    leaky, grouped = (quick().fit(X[:600], y[:600], groups) for groups in (None, person[:600]))
     assert metrics.coverage(y[600:], leaky.predict_forecast(X[600:])) < 0.7
     assert metrics.coverage(y[600:], grouped.predict_forecast(X[600:])) > 0.8
 

@@ -92,7 +92,7 @@ def test_group_epochs_sort_by_each_feature_in_turn(rng):
     x = rng.normal(size=(50, 2))
     member = Member(None, x, None, None, None, rng, group_period=3)
     for epoch, feature in [(0, 0), (1, None), (3, 1), (6, 0)]:
-        batches = member.batches(epoch, steps=4, size=16)
+        batches = member.batches(epoch, steps=4, batch_size=16)
         assert set(batches.ravel()) == set(range(50))
         assert [(np.diff(x[batches, f]) > 0).all() for f in (0, 1)] == [feature == 0, feature == 1]
 
