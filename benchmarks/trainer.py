@@ -8,7 +8,7 @@ import torch
 from _harness import measures, publish, side_by_side
 from torch import nn
 
-from calibthesis.quantile import NeuralQuantileRegressor, _paper, fit_stacked, pinball_loss
+from calibthesis.quantile import NeuralQuantileRegressor, _fused_mlp, fit_stacked, pinball_loss
 
 ROWS, TRAINING, FEATURES, BATCH, EPOCHS = 4000, 3200, 8, 64, 20
 STEPS = EPOCHS * TRAINING // BATCH
@@ -41,10 +41,10 @@ def stacked(X, y, members):
     fit_stacked([NeuralQuantileRegressor(**settings, random_state=s) for s in range(members)], X, y)
 
 
-def published(X, y, suits):
+def published(X, y, supports):
     """Ten of the paper's own networks, for a quarter of the rows and epochs."""
     make = partial(NeuralQuantileRegressor.as_published, max_epochs=EPOCHS // 4, device="cpu")
-    with mock.patch.object(_paper, "suits", suits):
+    with mock.patch.object(_fused_mlp, "supports", supports):
         fit_stacked([make(random_state=s) for s in range(10)], X[: ROWS // 4], y[: ROWS // 4])
 
 
@@ -65,7 +65,7 @@ def main():
             (f"Speed-up, {label}", f"{32 * time['recipe'] / time[32]:.1f}×", "at least 15×"),
         ]
     torch.set_num_threads(1)
-    ways = {"autograd": lambda *_: False, "ours": _paper.suits}
+    ways = {"autograd": lambda *_: False, "ours": _fused_mlp.supports}
     time = side_by_side({name: partial(published, X, y, way) for name, way in ways.items()}, 7)
     time *= 1e6 / (10 * EPOCHS // 4 * np.ceil(TRAINING / 4 / BATCH))
     rows += [

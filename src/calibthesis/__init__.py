@@ -1,7 +1,9 @@
 """Calibrated uncertainty: forecasts, their evaluation, and methods that improve them."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from calibthesis import _migrations, metrics  # noqa: F401
-from calibthesis.files import Predictions, read_predictions
 from calibthesis.forecasts import (
     ClassForecast,
     Forecast,
@@ -13,7 +15,10 @@ from calibthesis.forecasts import (
     QuantileForecast,
     SampleForecast,
 )
-from calibthesis.reports import Audit, Comparison, audit, compare
+
+if TYPE_CHECKING:
+    from calibthesis.files import Predictions, read_predictions
+    from calibthesis.reports import Audit, Comparison, audit, compare
 
 __all__ = [
     "Audit",
@@ -33,3 +38,11 @@ __all__ = [
     "metrics",
     "read_predictions",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports the reports and the readers on first use, since they load scikit-learn and Arrow."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    package = "files" if name in ("Predictions", "read_predictions") else "reports"
+    return getattr(import_module(f"{__name__}.{package}"), name)

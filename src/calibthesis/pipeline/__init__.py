@@ -8,6 +8,7 @@
 ``report``        ``Chapter``, through which a notebook publishes its results
 ``estimates``     Means, paired differences and ratios, with confidence intervals
 ``claims``        Superiority and equivalence tests, and their verdicts
+``verdicts``      The files and the boxes that show those verdicts
 ``trials``        Runs a chapter's function calls in parallel, and caches the results
 ``workers``       The local process pool, or a Dask cluster
 ``hardware``      The processor's name, and the instructions that libraries may use

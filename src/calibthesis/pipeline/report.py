@@ -6,7 +6,6 @@ import platform
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import partial
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +17,13 @@ from myst_nb import glue
 
 from calibthesis._files import write_atomically
 from calibthesis.data.catalogue import look_up
-from calibthesis.pipeline import project
+from calibthesis.pipeline import project, verdicts
 from calibthesis.pipeline.claims import Statement
 from calibthesis.pipeline.estimates import Estimate
 from calibthesis.pipeline.hardware import describe_hardware
 from calibthesis.pipeline.trials import Key, run_trials
 from calibthesis.pipeline.workers import environment
 from calibthesis.plots._style import use_style
-
-VERDICTS = ("supported", "negligible", "not supported", "inconclusive")
 
 
 class Chapter:
@@ -81,7 +78,7 @@ class Chapter:
         """Judges claims by their stored tables, and glues their verdicts under ``key``."""
         records = [claim.decide(self.tables[claim.table]) for claim in claims]
         self.claims += records
-        self._glue(key, HTML("".join(map(_verdict_box, records))))
+        self._glue(key, HTML(verdicts.boxes(records)))
 
     def finish(self, **headline: Estimate | float) -> None:
         """Publishes the headline metrics, and glues the tables ``claims`` and ``provenance``.
@@ -96,14 +93,10 @@ class Chapter:
         }
         self._write_json("metrics", {key: float(f"{e.mean:.6g}") for key, e in estimates.items()})
         tolerances = {key: float(f"{e.high - e.low:.3g}") for key, e in estimates.items()}
-        self._write_json("claims", {"claims": self.claims}, version=2)
-        verdicts = [claim["verdict"] for claim in self.claims]
-        self._write_json("verdicts", {verdict: verdicts.count(verdict) for verdict in VERDICTS})
+        for name, content in verdicts.documents(self.claims).items():
+            self._write_json(name, content)
         self._write_json("provenance", provenance | {"tolerances": tolerances})
-        claims = [
-            (c["verdict"], f"{c['statement']} ({c['source']})", c["rule"]) for c in self.claims
-        ]
-        self.table("claims", pd.DataFrame(claims, columns=["Verdict", "Claim", "Rule"]))
+        self.table("claims", verdicts.summary(self.claims))
         rows = [
             (key.replace("_", " ").capitalize(), _as_text(value))
             for key, value in provenance.items()
@@ -145,27 +138,13 @@ class Chapter:
     def _glue(self, key: str, value: Any) -> None:
         glue(key, value, display=self.folder is None)
 
-    def _write_json(self, name: str, content: dict[str, Any], version: int = 1) -> None:
-        text = json.dumps(
-            {"version": version} | content, indent=2, ensure_ascii=False, allow_nan=False
-        )
+    def _write_json(self, name: str, content: dict[str, Any]) -> None:
+        text = json.dumps({"version": 1} | content, indent=2, ensure_ascii=False, allow_nan=False)
         self._write(f"{name}.json", text + "\n")
 
     def _write(self, name: str, text: str) -> None:
         if self.folder:
             write_atomically(self.folder / name, text)
-
-
-def _verdict_box(record: dict[str, Any]) -> str:
-    """A claim's verdict and evidence, as HTML."""
-    verdict = record["verdict"]
-    ours = "; our recipe" if record["recipe"] == "ours" else ""
-    return (
-        f'<div class="claim {verdict.replace(" ", "-")}">'
-        f"<p><strong>{verdict.capitalize()}:</strong> {escape(record['statement'])} "
-        f"<small>({escape(record['source'])}{ours})</small></p>"
-        f"<p>{escape(record['evidence'])}</p></div>"
-    )
 
 
 def _as_text(value: Any) -> str:
