@@ -26,7 +26,7 @@ from calibthesis.experiments.alignment import (
     study,
 )
 from calibthesis.experiments.alignment.tuning import Recipe
-from calibthesis.experiments.shared.search import searched
+from calibthesis.experiments.shared.search import search_table
 from calibthesis.language import BetaMixture, dpo_loss
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
@@ -257,8 +257,10 @@ chapter.decide("behaviour-claims", claims.BEHAVIOUR)
 headings = {"kl": "KL", "reward": "Rating", "wins": "Win rate", "length": "Length"}
 table = overview(steered, headings | {"agreement": "Test pairs ordered rightly"}, by="dataset")
 chapter.table("steered-table", table.rename_axis(["Labels", "Method"]))
-searches = {(labels, *key): own for labels in tuned for key, own in tuned[labels].searches.items()}
-chapter.table("searches", searched(searches, ["Labels", "Setting", "Method"]), ".2g")
+searches = {
+    (labels, *key): losses for labels in tuned for key, losses in tuned[labels].searches.items()
+}
+chapter.table("searches", search_table(searches, ["Labels", "Setting", "Method"]), ".2g")
 chapter.quote(
     ",", **prompts, **tuning, seeds=seeds, search_seeds=search_seeds, top_k=sampling["top_k"]
 )
@@ -341,7 +343,7 @@ chapter.quote(
 # follows the data, so we ask whether swapping labels lowers the learned weight $w_0$ of the log score.
 
 # %% tags=["hide-input"]
-chapter.figure("pulls", figures.pulls(mixtures))
+chapter.figure("pulls", figures.gradient_weights(mixtures))
 chapter.decide("agreement-claims", claims.AGREEMENT)
 chapter.quote(simpo_margin=objectives.SIMPO_MARGIN)
 chapter.finish(

@@ -54,7 +54,7 @@ max_epochs = chapter.parameters["max_epochs"]
 notions = chapter.store(
     "notions", study.notions(chapter.run, demo_rows, range(seed, seed + samples))
 )
-chapter.figure("three", figures.three(demo_rows))
+chapter.figure("three", figures.three_forecasters(demo_rows))
 chapter.decide("notion-claims", claims.NOTIONS)
 headings = {
     "calibration_expected": "Average: expected by chance",
@@ -135,12 +135,12 @@ chapter.quote(",", samples=samples, demo_rows=demo_rows, null_rows=null_rows, re
 # together.
 
 # %% tags=["hide-input"]
-chapter.store("counterexample", study.bent_quantiles())
+chapter.store("counterexample", study.sharper_counterexample())
 chapter.decide("sharper-claims", claims.SHARPER)
 chapter.figure("groups", figures.groups(demo_rows))
-searched = partial(level, notions, "worst_group_error")
+worst_group = partial(level, notions, "worst_group_error")
 chapter.quote(
-    ".3f", searched_blind=searched("Ignores x").mean, searched_true=searched("Truth").mean
+    ".3f", searched_blind=worst_group("Ignores x").mean, searched_true=worst_group("Truth").mean
 )
 
 # %% [markdown]
@@ -171,7 +171,7 @@ chapter.quote(
 # whose costs vary three times as much as it thinks.
 
 # %%
-clinic = patients(2 * demo_rows, seed=0, surprise=3)
+clinic = patients(2 * demo_rows, seed=0, std_ratio=3)
 forecast = GaussianForecast(mean=clinic.X.age / 10, std=np.ones(len(clinic.y)))
 
 found = metrics.worst_group(clinic.y, forecast, clinic.X)
@@ -185,7 +185,9 @@ ax.legend()
 chapter.figure("at-work", figure)
 
 # %% tags=["hide-input"]
-trials = {case: partial(study.rejections, case, null_rows, null_repeats) for case in study.CASES}
+trials = {
+    case: partial(study.rejection_rates, case, null_rows, null_repeats) for case in study.CASES
+}
 rates = chapter.run("error rates", trials)
 chapter.store("rejections", tidy((case, "rejection_rate", 0, rates[case]) for case in rates))
 table = pd.DataFrame(rates).T.rename(index=study.CASES, columns={"band": "leaves the band"})
@@ -273,7 +275,9 @@ chapter.decide("proposition-claims", claims.PROPOSITION)
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
-toy, curves = study.toys(chapter.run, toy_sizes, toy_validation, toy_samples, seed, **training)
+toy, curves = study.toy_training(
+    chapter.run, toy_sizes, toy_validation, toy_samples, seed, **training
+)
 chapter.store("toy", toy)
 chapter.figure("training", figures.training(curves))
 chapter.decide("toy-claims", claims.TOY)

@@ -19,7 +19,8 @@ import torch
 from calibthesis.data.pretrained import find_model
 from calibthesis.data.text import load_documents
 from calibthesis.experiments.language import claims, corpus, cost, figures, study
-from calibthesis.experiments.shared.search import searched
+from calibthesis.experiments.shared.search import search_table
+from calibthesis.experiments.shared.trials import run_one
 from calibthesis.language import linear_proper_loss, semantic_utility
 from calibthesis.pipeline.estimates import difference, level, overview
 from calibthesis.pipeline.report import Chapter
@@ -108,7 +109,7 @@ print(f"plain {plain:.5f}, fused {fused:.5f}")
 
 # %% tags=["hide-input"]
 timing = partial(cost.output_layer, *cost_size, rank, seeds, device)
-chapter.store("cost", chapter.run("times", {0: timing}, timed=True)[0])
+chapter.store("cost", run_one(chapter.run, "times", timing, timed=True))
 chapter.decide("cost-claims", claims.COST)
 chapter.quote(",", cost_vocabulary=cost_size[0], cost_width=cost_size[1], rank=rank)
 
@@ -156,22 +157,22 @@ studies = study.Study(
     chapter.run, seed, seeds, search_seeds, **windows, device=device, bfloat16=bfloat16
 )
 corpora = partial(studies.corpora, texts, model=pretrained, context=context, rank=rank)
-small = corpora(vocabulary=vocabulary, own=True)
+small = corpora(vocabulary=vocabulary, own_vocabulary=True)
 labels = [f"Width {size['width']}, depth {size['layers']}" for size in sizes]
 settings = {
-    (name, label): studies.scratch(small[name], size)
+    study.Case(name, label): studies.scratch(small[name], size)
     for name in datasets
     for label, size in zip(labels, sizes, strict=True)
 }
 learned = {n: studies.learn(settings[n, labels[0]], [*study.LEARNED], learning) for n in datasets}
-found = {
-    (name, label): studies.compare(
-        name, setting, "loss", learned[name]["loss"], learning["rate"], curves=True
+comparisons = {
+    case: studies.compare(
+        case.dataset, setting, "loss", learned[case.dataset]["loss"], learning["rate"], curves=True
     )
-    for (name, label), setting in settings.items()
+    for case, setting in settings.items()
 }
-scratch = chapter.store("scratch", studies.convergence(settings, found))
-chapter.figure("curves", figures.curves(found))
+scratch = chapter.store("scratch", studies.convergence(settings, comparisons))
+chapter.figure("curves", figures.curves(comparisons))
 chapter.figure("sizes", figures.sizes(scratch))
 chapter.decide("scratch-claims", claims.SCRATCH)
 headings = {"loss": "Log loss", "accuracy": "Accuracy"}
@@ -256,18 +257,20 @@ chapter.quote(model=pretrained.name)
 
 # %% tags=["hide-input"]
 middle = labels[len(labels) // 2]
-aimed = {
+by_objective = {
     (name, aim): studies.compare(
         name, settings[name, middle], aim, learned[name][aim], learning["rate"]
     )
     for name in datasets
     for aim in ("important", "distance")
 }
-downstream = pd.concat(own.scores.assign(aim=aim) for (_, aim), own in aimed.items())
+downstream = pd.concat(
+    comparison.scores.assign(aim=aim) for (_, aim), comparison in by_objective.items()
+)
 chapter.figure("downstream", figures.downstream(chapter.store("downstream", downstream)))
 chapter.decide("downstream-claims", claims.DOWNSTREAM)
 examples = ", ".join(f"“{word}”" for word in small[datasets[0]].examples)
-chapter.quote(share=f"{corpus.IMPORTANT:.0%}", examples=examples)
+chapter.quote(share=f"{corpus.IMPORTANT_SHARE:.0%}", examples=examples)
 
 # %% [markdown]
 # ```{glue:figure} downstream
@@ -297,29 +300,33 @@ chapter.quote(share=f"{corpus.IMPORTANT:.0%}", examples=examples)
 # adaptation.
 
 # %% tags=["hide-input"]
-whole = corpora(vocabulary=adaptation["vocabulary"], own=False)
+whole = corpora(vocabulary=adaptation["vocabulary"], own_vocabulary=False)
 adapted, parts = {}, []
 for name in datasets:
-    setting = studies.adapting(whole[name], pretrained, adaptation)
+    setting = studies.adaptation(whole[name], pretrained, adaptation)
     utilities = studies.learn(setting, ["loss"], adaptation)["loss"]
-    adapted[name, "adaptation"] = own = studies.compare(
+    adapted[name, "adaptation"] = comparison = studies.compare(
         name, setting, "loss", utilities, adaptation["rate"]
     )
-    parts.append(study.with_champion(own, studies.before(name, setting)))
+    parts.append(study.with_champion(comparison, studies.before(name, setting)))
 rows = chapter.store("adaptation", pd.concat(parts))
 chapter.table("adapted", overview(rows[rows.method != "Champion"], headings))
 chapter.decide("adaptation-claims", claims.ADAPTATION)
 searches = {
-    (*k, m): s for k, own in (found | aimed | adapted).items() for m, s in own.searches.items()
+    (*k, m): s
+    for k, comparison in (comparisons | by_objective | adapted).items()
+    for m, s in comparison.searches.items()
 }
-chapter.table("searches", searched(searches, ["Text", "Study", "Score"]), ".2g")
+chapter.table("searches", search_table(searches, ["Text", "Study", "Score"]), ".2g")
 gain = difference(rows, "loss", "Start", "Log")
 chapter.quote(
     ",",
     adapted_tokens=adaptation["steps"] * windows["batch"] * context,
     adapted_vocabulary=adaptation["vocabulary"],
 )
-chapter.quote(covered=f"{(whole[datasets[0]].test[1] >= 0).mean():.0%}", gain=f"{gain.mean:.2f}")
+chapter.quote(
+    covered=f"{(whole[datasets[0]].test.targets >= 0).mean():.0%}", gain=f"{gain.mean:.2f}"
+)
 chapter.finish(
     scratch_log_loss=level(scratch, "loss", "Log"),
     scratch_learned_excess=difference(scratch, "loss", "Champion", "Log"),

@@ -135,7 +135,7 @@ training = {"max_epochs": max_epochs, "device": device}
 sines, curves = study.sines(chapter.run, sine_sizes, sine_samples, seed, **training)
 chapter.store("synthetic", sines)
 chapter.figure("sine", figures.sines(curves, sine_sizes[0]))
-chapter.table("sine-beside", study.beside_the_slides(sines), ".4f")
+chapter.table("sine-beside", study.compare_with_slides(sines), ".4f")
 chapter.decide("sine-claims", claims.SINES)
 skewed = sines[sines.dataset == "asymmetric"]
 chapter.quote(".2f", oracle=ratio(skewed, "mse_oracle", "Huber", "LbC").mean)

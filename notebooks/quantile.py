@@ -100,7 +100,7 @@ chapter.figure("maqr", figure)
 # %% tags=["hide-input"]
 gaps = pd.concat(theory.theorem_1(theorem_rows, seed + k) for k in range(samples))
 sweep = chapter.store("proposition", theory.proposition_2())
-chapter.store("interval_ends", theory.interval_ends())
+chapter.store("interval_ends", theory.expected_interval_scores())
 chapter.figure("results", figures.theory(sweep, chapter.store("theorem", gaps)))
 chapter.decide("theory-claims", claims.THEORY)
 
@@ -155,7 +155,7 @@ tables = paper_tables(datasets, max_rows, folds, seed)
 real, frontier = study.real(chapter.run, tables, sharpness_weights, seed, **training)
 chapter.figure("real", figures.real(chapter.store("real", real)))
 chapter.decide("real-claims", claims.REAL)
-chapter.table("beside", beside := study.beside_the_paper(real))
+chapter.table("beside", comparison := study.compare_with_paper(real))
 
 levels = {"calibration_error": "Error", "calibration_expected": "Chance"}
 levels |= {"adversarial": "Random groups", "coverage": "90% covers"}
@@ -163,9 +163,9 @@ layout = levels, {"check_score": "Pinball loss ÷ SQR's"}, "SQR"
 chapter.table("overall", overview(real, *layout))
 chapter.table("by-data", overview(real, *layout, by="dataset"))
 for word in ("error", "width"):
-    within = sum("within" in cell for cell in beside.get(f"Paper's {word}", []))
+    within = sum("within" in cell for cell in comparison.get(f"Paper's {word}", []))
     chapter.quote(**{f"{word}s_within": within})
-chapter.quote(cells=len(beside))
+chapter.quote(cells=len(comparison))
 named = {"sqr": "SQR", "cali": "Cali", "interval": "Interval", "maqr": "MAQR", "our": "MAQR, ours"}
 for key, method in named.items():
     chapter.quote(".0%", **{f"{key}_covers": level(real, "coverage", method).mean})
@@ -247,9 +247,9 @@ chapter.decide("weight-claims", claims.WEIGHTS)
 # features, which affect neither. The table gives the pinball loss on new rows, for the published MAQR and for SQR.
 
 # %% tags=["hide-input"]
-cluttered = study.dimensions(chapter.run, dimension_rows, samples, seed, **training)
-headings = {"few": f"{study.FEW} features", "many": f"{study.MANY} features"}
-chapter.table("dimensions", overview(chapter.store("dimensions", cluttered), headings))
+dimensions = study.dimensions(chapter.run, dimension_rows, samples, seed, **training)
+headings = {"few": f"{study.FEW_FEATURES} features", "many": f"{study.MANY_FEATURES} features"}
+chapter.table("dimensions", overview(chapter.store("dimensions", dimensions), headings))
 chapter.decide("dimension-claims", claims.DIMENSIONS)
 chapter.quote(",", dimension_rows=dimension_rows, group_rows=group_rows, period=group_period)
 

@@ -115,16 +115,18 @@ chapter.figure("scoring-savage", figures.tangents())
 # pays. It finds one against class weights:
 
 # %%
-lie = find_counterexample(2, loss=nn.CrossEntropyLoss(weight=torch.tensor([1.0, 4.0])))
-print(f"If the truth is {lie.truth.round(2)}, stating {lie.report.round(2)} gains {lie.gain:.2f}")
+found = find_counterexample(2, loss=nn.CrossEntropyLoss(weight=torch.tensor([1.0, 4.0])))
+print(
+    f"If the truth is {found.truth.round(2)}, stating {found.report.round(2)} gains {found.gain:.2f}"
+)
 
 # %% tags=["hide-input"]
 checks = {
-    "lies": partial(theory.lies, search_steps, seed),
+    "lies": partial(theory.propriety, search_steps, seed),
     "matrices": partial(theory.matrices, hessian_reach, seed),
 }
-lies, matrices = (chapter.store(*found) for found in chapter.run("theory", checks).items())
-gains = lies.set_index("loss").gain.map(lambda gain: f"{gain:.2f}" if gain else "none found")
+propriety, matrices = (chapter.store(*found) for found in chapter.run("theory", checks).items())
+gains = propriety.set_index("loss").gain.map(lambda gain: f"{gain:.2f}" if gain else "none found")
 chapter.table("scoring-lies", gains.rename_axis("Loss").to_frame("Gain from a lie"))
 chapter.figure("scoring-convexity", figures.convexity(matrices))
 chapter.decide("family-claims", claims.FAMILIES)
@@ -248,20 +250,20 @@ fan = square("fan", [0.2], rows, grid_side, seed=0)
 costs = fan.costs["0.2"]  # a miss costs four false alarms, so flag above 0.2
 
 torch.manual_seed(0)
-usual = fit_classifier(nn.Linear(2, 2), fan.train, ProperLoss(Shannon()), device=device)
+log_model = fit_classifier(nn.Linear(2, 2), fan.train, ProperLoss(Shannon()), device=device)
 G = learn_utility(
-    usual, fan.train, fan.validation, payoff=-costs, steps=utility_steps, device=device
+    log_model, fan.train, fan.validation, payoff=-costs, steps=utility_steps, device=device
 )
-tailored = fit_classifier(usual, fan.train, ProperLoss(G), device=device)
+task_model = fit_classifier(log_model, fan.train, ProperLoss(G), device=device)
 
 figure, row = plt.subplots(1, 2, figsize=(6.4, 3.2), sharey=True)
 ticks = (np.arange(grid_side) + 0.5) / grid_side
-for ax, (name, model) in zip(row, {"Log": usual, "Learned G": tailored}.items(), strict=True):
+for ax, (name, model) in zip(row, {"Log": log_model, "Learned G": task_model}.items(), strict=True):
     p = trials.probabilities(model.cpu(), fan.test[0])
     print(f"{name}: regret {fan.cost('0.2', (p @ costs).argmin(1)):.4f}")
     for forecast, colour, style in ((fan.truth, "black", ":"), (p, figures.COLOURS[name], "-")):
-        chance = forecast[:, 1].reshape(grid_side, -1)
-        ax.clabel(ax.contour(ticks, ticks, chance, [0.2, 0.8], colors=colour, linestyles=style))
+        p_one = forecast[:, 1].reshape(grid_side, -1)
+        ax.clabel(ax.contour(ticks, ticks, p_one, [0.2, 0.8], colors=colour, linestyles=style))
     ax.set(title=name, xlabel="$x_1$", ylabel="$x_2$")
 chapter.figure("fan", figure)
 
@@ -393,8 +395,8 @@ chapter.table("price", overview(real, {"log_loss": "Log loss"} | calibration))
 # as many validation rows as training rows, and both scores end by training on all of them.
 
 # %% tags=["hide-input"]
-chart = chapter.store("map", studies.chart(map_datasets, map_folds, map_grid))
-chapter.figure("map", figures.chart(chart))
+gain_map = chapter.store("map", studies.gain_map(map_datasets, map_folds, map_grid))
+chapter.figure("map", figures.gain_map(gain_map))
 chapter.decide("map-claims", claims.MAP)
 
 # %% [markdown]
@@ -427,8 +429,8 @@ chapter.decide("map-claims", claims.MAP)
 
 # %% tags=["hide-input"]
 (digits,) = likelihood_datasets
-alone = chapter.store("from_data", studies.from_data(digits, blocks, few_rows))
-chapter.table("alone", overview(alone, quality, by="case"))
+from_data = chapter.store("from_data", studies.from_data(digits, blocks, few_rows))
+chapter.table("alone", overview(from_data, quality, by="case"))
 chapter.decide("alone-claims", claims.FROM_DATA)
 chapter.quote(blocks=blocks, few_rows=few_rows, noise=f"{study.NOISE:.0%}")
 chapter.finish(

@@ -18,8 +18,8 @@ import torch
 
 from calibthesis import metrics
 from calibthesis.data.pretrained import find_model
-from calibthesis.experiments.shared.search import searched
-from calibthesis.experiments.softmoe import claims, figures, measures, promises, study, tokens
+from calibthesis.experiments.shared.search import search_table
+from calibthesis.experiments.softmoe import claims, figures, measures, risk_control, study, tokens
 from calibthesis.experiments.softmoe.models import Recipe, train
 from calibthesis.pipeline.estimates import leads, level, overview
 from calibthesis.pipeline.report import Chapter
@@ -92,13 +92,13 @@ tasks = {
 }
 plan = Recipe(**recipe, device=device)
 rates = study.learning_rates(chapter.run, tasks, plan, folds, seed)
-found = study.main(chapter.run, tasks, plan, rates, folds, redraws, repeats, seed)
-models, routing, choices, promised, speeds = (chapter.store(*table) for table in found.items())
+tables = study.compare_models(chapter.run, tasks, plan, rates, folds, redraws, repeats, seed)
+models, routing, choices, guarantees, speeds = (chapter.store(*table) for table in tables.items())
 
 headings = {"accuracy": "Accuracy", "lead": "Less Soft MoE's"}
 chapter.table("models", overview(leads(models, "accuracy", "Soft MoE"), headings, by="dataset"))
-chapter.table("rates", searched(rates, ["Data", "Model"]), ".2g")
-chapter.quote(",", **recipe, tuning_rows=tuning_rows, folds=folds, longest=tokens.LONGEST)
+chapter.table("rates", search_table(rates, ["Data", "Model"]), ".2g")
+chapter.quote(",", **recipe, tuning_rows=tuning_rows, folds=folds, longest=tokens.MAX_TOKENS)
 
 # %% [markdown]
 # ```{glue} models
@@ -147,10 +147,10 @@ known, worst = (removal_damage(model, x, y, mask=mask).argmax(1) for x, mask, y 
 
 raw = routing_shares(model, test.x, mask=test.mask)
 calibrate_routing(model, held_out.x, known, mask=held_out.mask)
-repaired = routing_shares(model, test.x, mask=test.mask)
+calibrated = routing_shares(model, test.x, mask=test.mask)
 
 figure, ax = plt.subplots(figsize=(4, 3.4))
-for name, p in {"Mass": raw, "Calibrated mass": repaired}.items():
+for name, p in {"Mass": raw, "Calibrated mass": calibrated}.items():
     print(f"{name}: calibration error {metrics.classification_calibration_error(worst, p):.3f}")
     plot_classification_reliability(worst, p, ax=ax, color=figures.COLOURS[name], label=name)
 ax.set(xlabel="Greatest share", ylabel="How often it matters most")
@@ -299,9 +299,9 @@ print(f"{kept.mean():.1f} experts on average; {changed.float().mean():.1%} of th
 # To see whether mass knows *how many* experts an input needs, a control takes that number from another input's mass.
 
 # %% tags=["hide-input"]
-chapter.figure("promises", figures.promises(promised))
+chapter.figure("promises", figures.promises(guarantees))
 chapter.decide("promise-claims", claims.PROMISES)
-chapter.figure("speeds", figures.speeds(speeds, promised))
+chapter.figure("speeds", figures.speeds(speeds, guarantees))
 chapter.decide("speed-claims", claims.SPEEDS)
 chapter.table(
     "speeds-table",
@@ -309,13 +309,13 @@ chapter.table(
         speeds, {"arithmetic": "Arithmetic, full ÷ pruned", "time_ratio": "Time, full ÷ pruned"}
     ),
 )
-chapter.quote(".0%", rate=promises.RATE)
+chapter.quote(".0%", rate=risk_control.RATE)
 chapter.finish(
     accuracy=level(models, "accuracy", "Soft MoE"),
     combine_error=level(routing, "error", "C, pooled"),
     dispatch_error=level(routing, "error", "D, pooled"),
-    cascade_experts=level(promised, "Cascade: kept", "Experts, plain"),
-    cascade_disagreement=level(promised, "Cascade: disagreement", "Experts, plain"),
+    cascade_experts=level(guarantees, "Cascade: kept", "Experts, plain"),
+    cascade_disagreement=level(guarantees, "Cascade: disagreement", "Experts, plain"),
 )
 
 # %% [markdown]

@@ -19,8 +19,8 @@ from calibthesis import language, scoring, softmoe
 from calibthesis.data import pretrained
 from calibthesis.experiments.alignment import human, sentiment, steering, tuning
 from calibthesis.experiments.language import cost, learning, training
-from calibthesis.experiments.language.corpus import Corpus
-from calibthesis.experiments.language.transformer import Adapted, Transformer, last_states
+from calibthesis.experiments.language.corpus import Corpus, Rows
+from calibthesis.experiments.language.transformer import AdaptedModel, Transformer, last_states
 from calibthesis.experiments.lbc.point_losses import PointRegressor
 from calibthesis.experiments.scoring import problems, trials
 from calibthesis.experiments.softmoe import measures, models, tokens
@@ -147,16 +147,18 @@ def routing(kind, prune, device):
 
 
 def frozen_tokens(device):
-    pictures = tokens.of_pictures(MODEL, device, np.zeros((2, 28, 28), np.uint8))
-    return pictures, tokens.of_sentences(MODEL, device, np.array([["a", "b"], ["cd", "e"]]))
+    pictures = tokens.encode_images(MODEL, device, np.zeros((2, 28, 28), np.uint8))
+    return pictures, tokens.encode_sentences(MODEL, device, np.array([["a", "b"], ["cd", "e"]]))
 
 
 def tiny_setting(device, adapted=False, bfloat16=False):
     windows, size = np.arange(64).reshape(16, 4) % 8, np.arange(8)
     x, y = windows[:, :-1], windows[:, 1:]
-    rows = last_states(MODEL, device, x) if adapted else x, y
+    rows = Rows(last_states(MODEL, device, x) if adapted else x, y)
     corpus = Corpus(rows, rows, rows, size, size, size < 4, noise(8, 2), [])
-    build = partial(Adapted, MODEL, size, 2) if adapted else partial(Transformer, size, 3, 8, 1)
+    build = (
+        partial(AdaptedModel, MODEL, size, 2) if adapted else partial(Transformer, size, 3, 8, 1)
+    )
     return training.Setting(build, corpus, 4, 4, device, bfloat16)
 
 
@@ -164,13 +166,13 @@ def next_tokens(family, adapted, device):
     setting = tiny_setting(device, adapted)
     G = learning.learn(setting, family, "distance", 0.01, 2, 2, 0)
     cost.output_layer(20, 4, 2, 2, 1, device)
-    return training.tested(setting, G, 0.01, 0, setting.corpus.test)
+    return training.train_and_test(setting, G, 0.01, 0, setting.corpus.test)
 
 
 def alignment(device):
     protocol = sentiment.Protocol(MODEL, MODEL, MODEL, 2, 2, 8, device)
     prompts = np.random.default_rng(0).integers(64, 90, size=(10, 2))
-    losses = sentiment.supervise(protocol, prompts)[1]
+    losses = sentiment.supervised_fine_tune(protocol, prompts)[1]
     pool = steering.gather(MODEL, [sentiment.respond(protocol, prompts, 0)[0]])
     pairs = tuning.Pairs(*np.arange(40).reshape(2, 2, 10))
     data = pool, pairs, tuning.learn(pool, pairs, device), tuning.Recipe(2, 2, 8, 0.1, device)
@@ -182,7 +184,7 @@ def alignment(device):
 
 def preferences(device):
     pairs = pd.DataFrame({"prompt": list("abc"), "chosen": " yes", "rejected": " no"})
-    return human.stored(MODEL, pairs, device).reference
+    return human.encode_pairs(MODEL, device, pairs).reference
 
 
 LOSSES = ("pinball", "calibration", "interval")
@@ -246,7 +248,9 @@ def test_the_stand_in_notices_a_tensor_on_the_wrong_side(stand_in):
 def test_training_in_bfloat16_is_near_that_in_single_precision(device, request):
     device = request.getfixturevalue(device) if device == "cuda" else device
     lowered, single = (
-        training.validated(tiny_setting(device, bfloat16=low), scoring.Shannon(), 0.03, 0)["loss"]
+        training.validation_scores(tiny_setting(device, bfloat16=low), scoring.Shannon(), 0.03, 0)[
+            "loss"
+        ]
         for low in (True, False)
     )
     assert 0 < abs(lowered - single) < 0.02

@@ -16,9 +16,9 @@ from calibthesis.data.pretrained import find_model
 from calibthesis.experiments.alignment import enumerable, human, sentiment, steering, study, tuning
 from calibthesis.experiments.alignment.objectives import objective
 from calibthesis.experiments.language import learning, training
-from calibthesis.experiments.language.corpus import Corpus, build_corpus
+from calibthesis.experiments.language.corpus import Corpus, Rows, build_corpus
 from calibthesis.experiments.language.measures import measure, steps_to
-from calibthesis.experiments.language.transformer import Adapted, Transformer, last_states
+from calibthesis.experiments.language.transformer import AdaptedModel, Transformer, last_states
 from calibthesis.experiments.shared.search import search
 from calibthesis.scoring import ConvexSum, ProperLoss, Quadratic, Shannon, WeightedEntropy
 
@@ -33,7 +33,7 @@ def run(title, trials):
 def repeats(rng, steps):
     """Windows a, b, a, b of eight tokens, of which the first two are important."""
     windows = np.tile(rng.integers(8, size=(1000, 2)), 2)
-    rows, tokens = (windows[:, :-1], windows[:, 1:]), np.arange(8)
+    rows, tokens = Rows(windows[:, :-1], windows[:, 1:]), np.arange(8)
     directions = np.eye(8, dtype=np.float32)
     corpus = Corpus(rows, rows, rows, tokens, np.ones(8), tokens < 2, directions, [])
     return training.Setting(partial(Transformer, np.ones(8), 3, 32, 1), corpus, steps, 32, "cpu")
@@ -63,10 +63,10 @@ def test_a_model_that_cannot_be_had_says_what_to_do(monkeypatch):
 def test_human_preferences_put_the_winner_first_and_drop_ties(monkeypatch):
     votes = [(1, 1, 2), (2, 0, 2), (0, 0, 1)]
     fields = {"instruction": "Ask", "input": "", "response1": "a", "response2": "b"}
-    judged = [fields | {f"annotator{i}": v for i, v in enumerate(row, 1)} for row in votes]
+    judge_ratings = [fields | {f"annotator{i}": v for i, v in enumerate(row, 1)} for row in votes]
     dialogue = {"chosen": "Human: Hi Assistant: yes", "rejected": "Human: Hi Assistant: no"}
     files = {
-        "pandalm": json.dumps(judged).encode(),
+        "pandalm": json.dumps(judge_ratings).encode(),
         "hh_harmless": gzip.compress(json.dumps(dialogue).encode()),
     }
     monkeypatch.setattr(text, "_contents", lambda name: [files[name]])
@@ -77,9 +77,9 @@ def test_human_preferences_put_the_winner_first_and_drop_ties(monkeypatch):
 
 def test_an_untrained_adapter_is_the_whole_model_on_the_commonest_tokens():
     documents = pd.DataFrame({"text": [f"aab aab {i} aab" for i in range(40)], "label": 0})
-    corpus = build_corpus(documents, MODEL, 3, 4, 2, own=False)
+    corpus = build_corpus(documents, MODEL, 3, 4, 2, own_vocabulary=False)
     assert sorted(MODEL.tokenizer().decode(corpus.tokens)) == [" ", "a", "b"]
-    (x, y), model = corpus.train, Adapted(MODEL, corpus.tokens, 2, 0)
+    (x, y), model = corpus.train, AdaptedModel(MODEL, corpus.tokens, 2, 0)
     kept = np.isin(x[:, 1:], corpus.tokens)
     assert (corpus.tokens[y[:, :-1][kept]] == x[:, 1:][kept]).all()
     assert (y[:, :-1][~kept] == -100).all()
@@ -90,7 +90,7 @@ def test_an_untrained_adapter_is_the_whole_model_on_the_commonest_tokens():
 
 def test_the_small_transformer_learns_what_the_past_tells_and_no_more(rng):
     setting = repeats(rng, 200)
-    scores, curve = training.tested(setting, Shannon(), 0.01, 0, setting.corpus.test)
+    scores, curve = training.train_and_test(setting, Shannon(), 0.01, 0, setting.corpus.test)
     assert [scores["loss"], curve[200]] == pytest.approx([np.log(8) / 3] * 2, abs=0.04)
     assert scores["distance"] == pytest.approx(1 - scores["accuracy"], abs=1e-6)
 
@@ -111,7 +111,9 @@ def test_the_run_that_is_differentiated_is_adams(rng):
     *_, trained = training.updates(setting, G, 0.01, 0)
     model, batches = training.start(setting, 0)
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        found = learning._logits(model, learning._unrolled(model, ProperLoss(G), batches, 0.01), x)
+        found = learning._logits(
+            model, learning._unrolled_adam(model, ProperLoss(G), batches, 0.01), x
+        )
     torch.testing.assert_close(found, trained(x) @ trained.head.T + trained.bias, rtol=0, atol=5e-3)
 
 
@@ -119,7 +121,7 @@ def test_learned_weights_serve_their_aim_on_new_seeds(rng):
     setting, family, aim = repeats(rng, 10), "Diagonal", "important"
     start, end = (learning.learn(setting, family, aim, 0.01, runs, 10, 0) for runs in (0, 8))
     before, after = (
-        np.mean([training.validated(setting, G, 0.01, seed)[aim] for seed in range(20, 24)])
+        np.mean([training.validation_scores(setting, G, 0.01, seed)[aim] for seed in range(20, 24)])
         for G in (start, end)
     )
     assert after < before
@@ -152,7 +154,7 @@ def test_dpo_on_many_pairs_finds_the_optimal_policy():
 def test_shared_sampling_stores_what_the_model_gives_on_each_response_alone(rng):
     model, prompts = MODEL.language_model(), rng.integers(256, size=(6, 3)).repeat(2, 0)
     still, moved = (steering.Adapter(16, 2, 0) for _ in range(2))
-    moved.write.data.normal_(generator=torch.Generator().manual_seed(0))
+    moved.up.data.normal_(generator=torch.Generator().manual_seed(0))
     ends = torch.arange(257) % 4 == 0
     table = torch.tensor(steering.embedding_table(MODEL))
     found = steering.sample(model, table, prompts, [still, moved, still], ends, 5, 8, rng)
@@ -186,14 +188,18 @@ def test_ipo_is_the_parabola_that_touches_dpo():
 
 
 def test_the_loss_for_a_behaviour_is_the_librarys_proper_score(rng):
-    log_p, merit = torch.tensor(rng.normal(size=(3, 2, 5))).log_softmax(-1), torch.arange(5.0)
+    log_p, token_reward = (
+        torch.tensor(rng.normal(size=(3, 2, 5))).log_softmax(-1),
+        torch.arange(5.0),
+    )
     choice = torch.tensor([[0, 4], [2, -1], [3, 1]])
     winners = steering.Responses(None, torch.arange(5).expand(3, 2, 5), log_p, choice)
-    G = ConvexSum(Shannon(), Quadratic.from_factor(merit[:, None]), weights=[1, 0.5])
+    G = ConvexSum(Shannon(), Quadratic.from_factor(token_reward[:, None]), weights=[1, 0.5])
     expected = (
-        ProperLoss(G, ignore_index=-1)(log_p, choice) + (merit[choice[choice >= 0]] ** 2).mean() / 2
+        ProperLoss(G, ignore_index=-1)(log_p, choice)
+        + (token_reward[choice[choice >= 0]] ** 2).mean() / 2
     )
-    torch.testing.assert_close(tuning.behaviour_loss(winners, log_p, merit, 0.5), expected)
+    torch.testing.assert_close(tuning.behaviour_loss(winners, log_p, token_reward, 0.5), expected)
 
 
 def test_noise_swaps_a_share_of_the_labels_and_no_prompt_is_in_two_parts(rng):
@@ -212,7 +218,7 @@ def steerable():
         return np.array([sum(map(str.isascii, t[2:6])) for t in texts], float)
 
     with pytest.MonkeyPatch.context() as patch:
-        for rater in ("labelled", "judged"):
+        for rater in ("labeller_ratings", "judge_ratings"):
             patch.setattr(sentiment, rater, plain)
         protocol = sentiment.Protocol(MODEL, MODEL, MODEL, 2, 4, 257, "cpu")
         prompts = np.random.default_rng(0).integers(64, 90, size=(2000, 2))  # lower-case letters
@@ -235,7 +241,7 @@ def test_the_supervised_stage_makes_the_reference_and_leaves_the_model_alone():
         sentiment.Protocol(MODEL, MODEL, MODEL, 2, 2, 8, "cpu"),
         np.full((160, 4), 70),
     )
-    weights, losses = sentiment.supervise(protocol, windows)
+    weights, losses = sentiment.supervised_fine_tune(protocol, windows)
     tokens, tuned = torch.tensor(windows), replace(protocol, supervised=weights)
     found = [p.reference()(tokens, labels=tokens).loss.item() for p in (protocol, tuned)]
     assert found == pytest.approx(losses, rel=1e-4)
@@ -244,7 +250,7 @@ def test_the_supervised_stage_makes_the_reference_and_leaves_the_model_alone():
 
 def test_written_responses_are_stored_with_the_models_own_probabilities():
     model, prompts, responses = MODEL.language_model(), [[1, 2, 3], [4]], [[5], [6, 7, 8, 9]]
-    found = steering.read(model, prompts, responses, 3, 257)
+    found = steering.teacher_force(model, prompts, responses, 3, 257)
     for total, prompt, response in zip(
         found.total(found.reference), prompts, responses, strict=True
     ):

@@ -8,10 +8,10 @@ import torch
 from torch.testing import assert_close
 
 from calibthesis.experiments.softmoe import measures
+from calibthesis.experiments.softmoe.ablations import damage, ranked_experts
 from calibthesis.experiments.softmoe.cost import savings
-from calibthesis.experiments.softmoe.models import Recipe, Sparse, train
-from calibthesis.experiments.softmoe.removals import damage, ranked_experts
-from calibthesis.experiments.softmoe.tokens import Rows, Tokens, scattered
+from calibthesis.experiments.softmoe.models import Recipe, SparseMoE, train
+from calibthesis.experiments.softmoe.tokens import Rows, Tokens, place_at_random
 from calibthesis.softmoe import CalibratedPruner, keep_top, removal_damage
 from calibthesis.softmoe._calibration import log_odds
 
@@ -76,7 +76,7 @@ def test_tabulated_promises_are_those_of_the_pruner(model, rows, rule, of):
 
 
 def test_the_sparse_mixture_and_its_gradient_are_those_of_running_every_expert(rows):
-    layer, x = Sparse(5, 4, 3), rows.x[:20]
+    layer, x = SparseMoE(5, 4, 3), rows.x[:20]
     p = layer.router(x).softmax(2)
     gates = p * (p >= p.topk(2).values[..., 1:])
     every = layer.experts(x.flatten(0, 1)[:, None, None].expand(-1, 4, 1, -1)).view(20, 8, 4, 5)
@@ -92,7 +92,7 @@ def test_every_row_is_tested_once_and_the_tuning_rows_never():
 
 
 def test_scattered_pictures_are_whole_and_reach_every_corner():
-    canvas = scattered(np.ones((3000, 28, 28), np.uint8))
+    canvas = place_at_random(np.ones((3000, 28, 28), np.uint8))
     assert (canvas.sum((1, 2)) == 28**2).all()
     assert canvas.any(0).all()
 

@@ -1,1 +1,9 @@
-"""The book's data: its catalogue, fetching, loading and synthetic problems. Internal."""
+"""The book's data. Internal.
+
+- ``catalogue``: each data set's source, licence and checksums.
+- ``fetch``: downloads, checks and caches its files.
+- ``load``, ``joint``, ``images``, ``text``: read tables, multi-target tables, images and text.
+- ``pretrained``: models from the Hugging Face hub or a folder.
+- ``synthetic``: regression problems with a known distribution.
+- ``forecasters``: simulated forecasts, true or with a known fault.
+"""

@@ -42,27 +42,28 @@ class Record:
 
 @cache
 def catalogue() -> dict[str, Record]:
+    """Every record, by the name of its data set."""
     entries = yaml.safe_load(CATALOGUE.read_text("utf-8"))
     return {name: _record(name, entry) for name, entry in entries.items()}
 
 
 def look_up(name: str) -> Record:
-    """A record of the catalogue, or that of a reader's own table."""
-    if name not in catalogue() and (own := _own_record(name)).is_file():
-        return _record(name, yaml.safe_load(own.read_text("utf-8")))
+    """The record of a data set in the catalogue, or of a table that a reader added."""
+    if name not in catalogue() and (path := _own_record_path(name)).is_file():
+        return _record(name, yaml.safe_load(path.read_text("utf-8")))
     check_choice(name, "the data set", catalogue())
     return catalogue()[name]
 
 
 def add_own(table: pd.DataFrame, targets: list[str], about: str) -> str:
-    """Keeps a reader's table in the cache, and returns the name by which chapters load it."""
+    """The name under which chapters can load a reader's table, which is saved in the cache."""
     content = table.to_parquet(compression="brotli")
     file = File("table.parquet.brotli", hashlib.sha256(content).hexdigest())
     name = f"own_{hashlib.sha256(content + repr(targets).encode()).hexdigest():.8}"
     entry: dict[str, Any] = {"targets": targets, "files": [vars(file)], "shape": list(table.shape)}
     entry |= {"about": about, "credit": "Your own", "licence": "not published"}
-    write_atomically(_own_record(name).with_name(file.name), content)
-    write_atomically(_own_record(name), yaml.safe_dump(entry))
+    write_atomically(_own_record_path(name).with_name(file.name), content)
+    write_atomically(_own_record_path(name), yaml.safe_dump(entry))
     return name
 
 
@@ -70,5 +71,5 @@ def _record(name: str, entry: dict[str, Any]) -> Record:
     return Record(name=name, **entry | {"files": [File(**file) for file in entry["files"]]})  # type: ignore[arg-type]
 
 
-def _own_record(name: str) -> Path:
+def _own_record_path(name: str) -> Path:
     return cache_folder() / "data" / name / "record.yaml"

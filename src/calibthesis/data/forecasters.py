@@ -1,7 +1,7 @@
-"""Simulated forecasts that are true, or wrong in a known way, on which to try the verdicts.
+"""Simulated forecasts, true or with a known fault, for measuring the error rates of tests.
 
-An observation is a rising function of a standard normal noise, so its quantiles are exact. The
-noise may be shared between rows, and the fault shifts or stretches it.
+An observation is a non-decreasing function of standard normal noise, so its quantiles are exact.
+The noise may be dependent between rows, and a fault shifts or scales it.
 """
 
 from collections.abc import Callable
@@ -20,11 +20,11 @@ LEVELS = {"3 quantiles": (0.05, 0.5, 0.95), "9 quantiles": tuple(np.arange(1, 10
 DEPENDENCES = ("independent", "serial", "clustered")
 FAULTS = {"none": (0, 1), "shift": (0.5, 1), "spread": (0, 1.5)}
 _RATES = np.array([0.5, 2, 5])
-_STEPS = ndtri(pdtr(np.arange(25), _RATES[:, None]))
+_POISSON_CUTS = ndtri(pdtr(np.arange(25), _RATES[:, None]))
 
 
 def _poisson(x: Array, z: Array) -> Array:
-    return np.choose((3 * x).astype(int), [np.searchsorted(steps, z) for steps in _STEPS])
+    return np.choose((3 * x).astype(int), [np.searchsorted(cuts, z) for cuts in _POISSON_CUTS])
 
 
 # Each maps a feature in (0, 1) and the noise to the target.
@@ -54,30 +54,30 @@ class Simulated(NamedTuple):
 def simulate(
     kind: str, target: str, dependence: str, rows: int, fault: str, seed: int
 ) -> Simulated:
-    """Joint forecasts have two independent targets, and samples come 19 to a row."""
+    """Observations and their forecast. Joint ones have two targets, and samples 19 draws a row."""
     rng = generator(seed, f"{kind}, {target}, {dependence}, {rows}, {fault}")
-    x, (shift, stretch) = rng.random((rows, 1)), FAULTS[fault]
-    z, keyword = noise(dependence, (rows, 1 + kind.startswith("joint")), rng)
-    z, X = shift + stretch * z, pd.DataFrame({"x": x[:, 0]})
+    x, (shift, scale) = rng.random((rows, 1)), FAULTS[fault]
+    z, keyword = noise(dependence, (rows, 2 if kind.startswith("joint") else 1), rng)
+    z, X = shift + scale * z, pd.DataFrame({"x": x[:, 0]})
     if kind == "classes":
         m = int(target.split()[0])
         logits = 3 * (x - 0.6) * np.linspace(-1, 1, m) + rng.normal(size=(rows, m))
-        truth = softmax(logits / stretch**2, axis=1)  # so the wrong spread is overconfidence
-        y = (truth.cumsum(axis=1)[:, :-1] < ndtr(z / stretch)).sum(axis=1)
+        truth = softmax(logits / scale**2, axis=1)  # so the wrong spread is overconfidence
+        y = (truth.cumsum(axis=1)[:, :-1] < ndtr(z / scale)).sum(axis=1)
         return Simulated(y, forecasts.ClassForecast(softmax(logits, axis=1)), X, keyword)
-    curve = TARGETS[target]
-    y, zeros = curve(x, z), np.zeros_like(z)
-    mean, std = curve(x, zeros), curve(x, zeros + 1) - curve(x, zeros)
+    transform = TARGETS[target]
+    y, zeros = transform(x, z), np.zeros_like(z)
+    mean, std = transform(x, zeros), transform(x, zeros + 1) - transform(x, zeros)
     build: dict[str, Callable[[], Any]] = {
         "Gaussian": lambda: forecasts.GaussianForecast(mean, std),
-        "samples": lambda: forecasts.SampleForecast(curve(x, rng.normal(size=(rows, 19)))),
+        "samples": lambda: forecasts.SampleForecast(transform(x, rng.normal(size=(rows, 19)))),
         "joint Gaussian": lambda: forecasts.JointGaussianForecast(mean, std),
         "joint samples": lambda: forecasts.JointSampleForecast(
-            curve(x[..., None], rng.normal(size=(rows, 19, 2)))
+            transform(x[..., None], rng.normal(size=(rows, 19, 2)))
         ),
     }
     if kind in LEVELS:
-        quantiles = curve(x, ndtri(np.tile(LEVELS[kind], (rows, 1))))
+        quantiles = transform(x, ndtri(np.tile(LEVELS[kind], (rows, 1))))
         return Simulated(y[:, 0], forecasts.QuantileForecast(quantiles, LEVELS[kind]), X, keyword)
     return Simulated(y.squeeze(), build[kind](), X, keyword)
 
@@ -85,9 +85,10 @@ def simulate(
 def noise(
     dependence: str, shape: tuple[int, int], rng: np.random.Generator
 ) -> tuple[Array, dict[str, Array]]:
-    """Standard normal values, which follow AR(1) at 0.8 or share half their variance in clusters.
+    """Standard normal noise, and the keyword argument that declares its dependence.
 
-    There are about 2√n clusters, of random sizes.
+    Serial noise is AR(1) with coefficient 0.8. Clustered noise has an intraclass correlation of
+    0.5, in about 2√n clusters of random sizes.
     """
     z, rows = rng.normal(size=shape), shape[0]
     if dependence == "serial":

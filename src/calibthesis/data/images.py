@@ -1,4 +1,4 @@
-"""Reads the catalogue's pictures."""
+"""Reads the catalogue's images."""
 
 import gzip
 from functools import cache
@@ -20,7 +20,7 @@ def load_images(name: str) -> tuple[Array, Array]:
         parts = unpickle_arrays(contents[0])
         pixels, labels = (np.concatenate(column) for column in zip(*parts, strict=True))
         pixels = (256 * pixels).astype(np.uint8)
-    else:  # IDX files, pictures and labels in turn, after headers of 16 and 8 bytes
+    else:  # IDX files, images and labels in turn, after headers of 16 and 8 bytes
         pixels = np.concatenate([np.frombuffer(c, np.uint8, offset=16) for c in contents[::2]])
         labels = np.concatenate([np.frombuffer(c, np.uint8, offset=8) for c in contents[1::2]])
     return pixels.reshape(record.shape[0], 28, 28), labels.astype(np.int64)

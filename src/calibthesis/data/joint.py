@@ -16,7 +16,7 @@ _DERIVED = {
 
 
 def load_joint(name: str, max_rows: int | None = None) -> tuple[pd.DataFrame, Array]:
-    """Returns features, and targets in units of their deviations, so that each counts alike."""
+    """Returns the features, and the targets divided by their standard deviations."""
     table, targets = load_table(name, max_rows), _DERIVED.get(name, look_up(name).targets)
     if name == "rf1":  # the change in each flow, which is what is uncertain
         table = table.dropna().reset_index(drop=True)
@@ -27,11 +27,11 @@ def load_joint(name: str, max_rows: int | None = None) -> tuple[pd.DataFrame, Ar
 
 
 def river_flows() -> tuple[Array, Array]:
-    """Returns rf1's hourly log flows, and the hours with 60 unbroken hours before and 48 after."""
+    """Returns rf1's hourly log flows, and the hours with no gap from 60 before to 48 after."""
     table, targets = load_table("rf1"), look_up("rf1").targets
     now = table[[target.replace("_48H", "") for target in targets]]
-    unbroken = table.notna().all(axis=1) & (now.shift(-48).to_numpy() == table[targets]).all(axis=1)
-    return np.log(now.to_numpy()), np.flatnonzero(unbroken)
+    complete = table.notna().all(axis=1) & (now.shift(-48).to_numpy() == table[targets]).all(axis=1)
+    return np.log(now.to_numpy()), np.flatnonzero(complete)
 
 
 def daily_demand(name: str, store: int | None = None) -> tuple[pd.DataFrame, Array]:
@@ -48,6 +48,6 @@ def daily_demand(name: str, store: int | None = None) -> tuple[pd.DataFrame, Arr
             drop=True
         )
         X = table.drop(columns=["store", "product", "demand"]).groupby("date", as_index=False).max()
-    recent = [demand.shift(7), demand.shift(1).rolling(7).mean()]
-    X = pd.concat([X.drop(columns=["date", "year", "month"]), *recent], axis=1, ignore_index=True)
+    lags = [demand.shift(7), demand.shift(1).rolling(7).mean()]
+    X = pd.concat([X.drop(columns=["date", "year", "month"]), *lags], axis=1, ignore_index=True)
     return X.iloc[7:].add_prefix("x").reset_index(drop=True), demand.to_numpy(dtype=float)[7:]

@@ -31,7 +31,8 @@ def load_regression(name: str, max_rows: int | None = None) -> tuple[pd.DataFram
 @cache
 def _table(name: str) -> pd.DataFrame:
     record = look_up(name)
-    table = pd.concat([_read(record, file) for file in record.files], axis=int(not record.stacked))
+    axis = "index" if record.stacked else "columns"
+    table = pd.concat([_read(record, file) for file in record.files], axis=axis)
     table = table.reset_index(drop=True)
     table = table.loc[:, ~table.columns.duplicated()].drop(columns=record.drop)
     if list(table.shape) != record.shape:
@@ -54,6 +55,7 @@ def _read(record: Record, file: File) -> pd.DataFrame:
 
 
 def unpickle_arrays(content: bytes) -> Any:
+    """The contents of a pickle of NumPy arrays. One that holds any other class is refused."""
     return _ArrayUnpickler(io.BytesIO(content), encoding="latin1").load()
 
 

@@ -14,7 +14,7 @@ UNTRAINED = "untrained"  # a tiny model of bytes with random weights, which need
 
 @dataclass(frozen=True)
 class Pretrained:
-    """Names a model, for trials that load it where they run. Equal names mean equal weights."""
+    """A reference to a model, which trials load where they run. Equal ones have equal weights."""
 
     name: str
     revision: str  # a commit on the hub, or the digest of a folder
@@ -30,18 +30,18 @@ class Pretrained:
     def classifier(self, device: Any = "cpu") -> Any:
         return _load(self, "AutoModelForSequenceClassification").to(device)
 
-    def answerer(self, device: Any = "cpu") -> Any:
+    def seq2seq_model(self, device: Any = "cpu") -> Any:
         return _load(self, "AutoModelForSeq2SeqLM").to(device)
 
     def text_encoder(self, device: Any = "cpu") -> Any:
         return _load(self, "AutoModel").to(device)
 
-    def picture_encoder(self, device: Any = "cpu") -> Any:
+    def image_encoder(self, device: Any = "cpu") -> Any:
         return _load(self, "Dinov2Model").to(device)
 
 
 def find_model(source: str, setting: str = "model") -> Pretrained:
-    """Reads ``owner/name@revision``, a folder written by ``save_pretrained``, or ``untrained``."""
+    """The model named by ``owner/name@revision``, a ``save_pretrained`` folder or ``untrained``."""
     try:
         library = version("transformers")
     except PackageNotFoundError:
@@ -68,17 +68,17 @@ def _digest(folder: Path) -> str:
 
 
 @cache
-def _load(model: Pretrained, kind: str) -> Any:
-    """Loads once in each process, frozen and in single precision."""
+def _load(model: Pretrained, class_name: str) -> Any:
+    """The tokenizer, or the frozen float32 model. Each process loads it once."""
     import transformers
 
     if model.name == UNTRAINED:
-        return _untrained(kind)
+        return _untrained(class_name)
     transformers.logging.disable_progress_bar()
     options = {} if Path(model.name).is_dir() else {"revision": model.revision}
-    options |= {} if kind == "AutoTokenizer" else {"dtype": "float32"}
+    options |= {} if class_name == "AutoTokenizer" else {"dtype": "float32"}
     try:
-        loaded = getattr(transformers, kind).from_pretrained(model.name, **options)
+        loaded = getattr(transformers, class_name).from_pretrained(model.name, **options)
     except (OSError, ValueError) as error:
         raise DataError(
             f"could not load {model.name}: {str(error).splitlines()[0].rstrip('.')}. Check the "
@@ -86,24 +86,24 @@ def _load(model: Pretrained, kind: str) -> Any:
             "that holds the model and its tokenizer. `dvc repro --keep-going` runs the chapters "
             "that need no such model."
         ) from None
-    return loaded if kind == "AutoTokenizer" else loaded.eval().requires_grad_(False)
+    return loaded if class_name == "AutoTokenizer" else loaded.eval().requires_grad_(False)
 
 
-def _untrained(kind: str) -> Any:
+def _untrained(class_name: str) -> Any:
     import transformers
     from tokenizers.pre_tokenizers import ByteLevel
 
     from calibthesis._training.seeding import torch_seed
 
     tokens = [*sorted(ByteLevel.alphabet()), "<|endoftext|>"]
-    if kind == "AutoTokenizer":
+    if class_name == "AutoTokenizer":
         return transformers.GPT2Tokenizer({token: i for i, token in enumerate(tokens)}, [])
     special = {f"{name}_token_id": len(tokens) - 1 for name in ("bos", "eos", "pad")}
-    family = {"Dinov2Model": "dinov2", "AutoModelForSeq2SeqLM": "t5"}.get(kind, "gpt2")
+    family = {"Dinov2Model": "dinov2", "AutoModelForSeq2SeqLM": "t5"}.get(class_name, "gpt2")
     size = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
     config = transformers.AutoConfig.for_model(
         family, vocab_size=len(tokens), decoder_start_token_id=0, **size, **special
     )
-    maker = getattr(transformers, kind)
+    model_class = getattr(transformers, class_name)
     with torch_seed(0):
-        return getattr(maker, "from_config", maker)(config).eval().requires_grad_(False)
+        return getattr(model_class, "from_config", model_class)(config).eval().requires_grad_(False)

@@ -25,14 +25,17 @@ def four_noises(rows: int, seed: int) -> Problem:
     rng = generator(seed, "four noises")
     x = rng.uniform(-10, 10, rows)
     curve = np.sin(x / 2) + x * np.cos(0.8 * x)
-    reach = np.array([2, 0.3, 3, 0.5])[np.digitize(x, [-5, 0, 5])]
+    half_width = np.array([2, 0.3, 3, 0.5])[np.digitize(x, [-5, 0, 5])]
     levels = np.array([1e-7, 1 - 1e-7])  # a uniform distribution, but for invisible tails
-    truth = QuantileForecast(curve[:, None] + reach[:, None] * (2 * levels - 1), levels)
-    return Problem(pd.DataFrame({"x": x}), curve + reach * rng.uniform(-1, 1, rows), truth)
+    truth = QuantileForecast(curve[:, None] + half_width[:, None] * (2 * levels - 1), levels)
+    return Problem(pd.DataFrame({"x": x}), curve + half_width * rng.uniform(-1, 1, rows), truth)
 
 
-def patients(rows: int, seed: int, surprise: float = 1) -> Problem:
-    """Costs that vary ``surprise`` times as much for smokers over 52, with two idle features."""
+def patients(rows: int, seed: int, std_ratio: float = 1) -> Problem:
+    """Medical costs with two irrelevant features, and a subgroup that is harder to predict.
+
+    The standard deviation is ``std_ratio`` for smokers over 52, and 1 for everyone else.
+    """
     rng = generator(seed, "patients")
     X = pd.DataFrame(
         {
@@ -42,7 +45,7 @@ def patients(rows: int, seed: int, surprise: float = 1) -> Problem:
             "region": rng.choice(["north", "east", "south", "west"], rows),
         }
     )
-    truth = GaussianForecast(X.age / 10, np.where((X.age > 52) & X.smoker, surprise, 1))
+    truth = GaussianForecast(X.age / 10, np.where((X.age > 52) & X.smoker, std_ratio, 1))
     return Problem(X, truth.sample(1, rng)[:, 0], truth)
 
 
@@ -54,5 +57,5 @@ def noisy_sine(noise: str, rows: int, seed: int) -> tuple[pd.DataFrame, Array, A
     rng = generator(seed, "noisy sine")
     x = rng.uniform(-1, 1, rows)
     error = rng.normal(0, 0.1, rows) if noise == "symmetric" else rng.exponential(0.2, rows)
-    outliers = 2.0 * (rng.random(rows) < 0.05) * noise.endswith("outliers")
+    outliers = 2.0 * (rng.random(rows) < 0.05) if noise.endswith("outliers") else 0
     return pd.DataFrame({"x": x}), np.sin(3 * x) + error + outliers, np.sin(3 * x)

@@ -47,9 +47,9 @@ def load_preferences(name: str) -> pd.DataFrame:
     """Returns ``prompt``, ``chosen`` and ``rejected``, without ties. Some of it is offensive."""
     check_choice(name, "the preferences", ["hh_harmless", "pandalm"])
     (content,) = _contents(name)
-    pairs = _dialogues(content) if name == "hh_harmless" else _majorities(content)
-    filled = (pairs.chosen.str.strip() != "") & (pairs.rejected.str.strip() != "")
-    return pairs[filled & (pairs.chosen != pairs.rejected)].reset_index(drop=True)
+    pairs = _read_dialogues(content) if name == "hh_harmless" else _read_majority_votes(content)
+    non_empty = (pairs.chosen.str.strip() != "") & (pairs.rejected.str.strip() != "")
+    return pairs[non_empty & (pairs.chosen != pairs.rejected)].reset_index(drop=True)
 
 
 def _contents(name: str) -> list[bytes]:
@@ -57,14 +57,14 @@ def _contents(name: str) -> list[bytes]:
     return [fetch(record, file) for file in record.files]
 
 
-def _dialogues(content: bytes) -> pd.DataFrame:
+def _read_dialogues(content: bytes) -> pd.DataFrame:
     table = pd.read_json(io.BytesIO(gzip.decompress(content)), lines=True)
     chosen, rejected = (table[side].str.rpartition("Assistant:") for side in ("chosen", "rejected"))
     pairs = {"prompt": chosen[0] + chosen[1], "chosen": chosen[2], "rejected": rejected[2]}
     return pd.DataFrame(pairs)[chosen[0] == rejected[0]]
 
 
-def _majorities(content: bytes) -> pd.DataFrame:
+def _read_majority_votes(content: bytes) -> pd.DataFrame:
     table = pd.read_json(io.BytesIO(content), dtype=False)
     votes = table[look_up("pandalm").targets]
     first_wins, second_wins = ((votes == side).sum(axis=1) >= 2 for side in (1, 2))

@@ -1,1 +1,5 @@
-"""One module for each chapter, and what they share. Internal, and free of imports."""
+"""The experiments behind the chapters, one package each, and ``shared``. Internal.
+
+In each package ``study`` runs the trials and returns tidy rows, ``figures`` draws them, and
+``claims`` says what they must show.
+"""

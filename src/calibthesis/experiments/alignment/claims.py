@@ -4,16 +4,16 @@ from functools import partial
 
 from calibthesis.pipeline.claims import Claim, Of
 
-_hope = partial(Claim, source="Thesis §3.2.2.2", recipe="ours")
-_listed = partial(
-    _hope,
+_claim = partial(Claim, source="Thesis §3.2.2.2", recipe="ours")
+_listed_claim = partial(
+    _claim,
     table="listed",
     figure="alignment-fig-listed",
     setting="In the listed language, at one nat of KL",
     replicate="world",
 )
-_text = partial(
-    _hope,
+_text_claim = partial(
+    _claim,
     table="steered",
     figure="alignment-fig-steered",
     setting="For an adapter on a small GPT-2, at equal KL",
@@ -23,8 +23,8 @@ _BEATS = "A utility learned from {} preferences aligns {} better than {}."
 _POINT_2 = "Thesis §3.2.2.2, point 2"
 
 
-def _in_the_list(suffix: str, labels: str, rival: str) -> Claim:
-    return _listed(
+def _share_claim(suffix: str, labels: str, rival: str) -> Claim:
+    return _listed_claim(
         id=f"alignment-learned-beats-dpo-{labels}{suffix}",
         statement=_BEATS.format(labels, "a simulated policy", rival),
         where={"dataset": labels},
@@ -34,8 +34,8 @@ def _in_the_list(suffix: str, labels: str, rival: str) -> Claim:
     )
 
 
-def _on_text(id: str, statement: str, labels: str, first: Of, second: Of) -> Claim:
-    return _text(
+def _rating_claim(id: str, statement: str, labels: str, first: Of, second: Of) -> Claim:
+    return _text_claim(
         id=id,
         statement=statement,
         where={"dataset": labels},
@@ -47,7 +47,7 @@ def _on_text(id: str, statement: str, labels: str, first: Of, second: Of) -> Cla
 
 
 SENTENCES = [
-    _hope(
+    _claim(
         id=f"alignment-sentence-level-scores-{name}",
         source="Thesis §3.2.2.2, point 1",
         statement=f"A model can be trained on a proper score of whole sentences: {words}.",
@@ -66,13 +66,13 @@ SENTENCES = [
     ]
 ]
 LISTED = [
-    _in_the_list("", "clean", "DPO"),
-    _in_the_list("", "noisy", "DPO"),
-    _in_the_list("-ipo", "noisy", "IPO"),
-    _in_the_list("-robust", "noisy", "Robust DPO"),
+    _share_claim("", "clean", "DPO"),
+    _share_claim("", "noisy", "DPO"),
+    _share_claim("-ipo", "noisy", "IPO"),
+    _share_claim("-robust", "noisy", "Robust DPO"),
 ]
 TEXT = [
-    _on_text(
+    _rating_claim(
         f"alignment-learned-beats-dpo-on-text{suffix}",
         _BEATS.format(labels, "a real model", "DPO"),
         labels,
@@ -82,7 +82,7 @@ TEXT = [
     for suffix, labels in [("", "clean"), ("-noisy", "noisy")]
 ]
 BEHAVIOUR = [
-    _on_text(
+    _rating_claim(
         f"alignment-behaviour-{name}",
         statement,
         "clean",
@@ -105,7 +105,7 @@ BEHAVIOUR = [
     ]
 ]
 AGREEMENT = [
-    _listed(
+    _listed_claim(
         id="alignment-implied-reward-agrees-listed",
         source=_POINT_2,
         statement="The reward that the trained policy implies is the one behind the labels.",
@@ -116,7 +116,7 @@ AGREEMENT = [
         second=Of("a perfect one", constant=1),
         margin=0.1,
     ),
-    _text(
+    _text_claim(
         id="alignment-implied-reward-agrees-text",
         source=_POINT_2,
         statement="On real text, the implied reward orders new pairs better than chance.",
@@ -126,7 +126,7 @@ AGREEMENT = [
         second=Of("a half", constant=0.5),
         margin=0.005,
     ),
-    _listed(
+    _listed_claim(
         id="alignment-utility-follows-data",
         source=_POINT_2,
         statement="The shape of the utility can be learned from the preferences.",

@@ -23,8 +23,8 @@ TOKENS = LETTERS + 1
 class World:
     """A reference policy and a reward, each with one number for every pair of adjacent tokens.
 
-    A policy is a table of logits by place, previous token and next token. The optimal policy at
-    any price of KL is such a table.
+    A policy is a table of logits by position, previous token and next token. The optimal policy at
+    any KL penalty is such a table.
     """
 
     def __init__(self, seed: int) -> None:
@@ -32,22 +32,22 @@ class World:
         self.sentences = torch.tensor([[*w, STOP, *[PADDING] * LONGEST][:LONGEST] for w in words])
         previous = torch.nn.functional.pad(self.sentences[:, :-1].clamp(min=0), (1, 0), value=STOP)
         self.contexts = torch.arange(LONGEST) * TOKENS + previous
-        self.real = self.sentences != PADDING
-        self.lengths = self.real.sum(1)
+        self.mask = self.sentences != PADDING
+        self.lengths = self.mask.sum(1)
         cells = torch.nn.functional.one_hot(
             self.contexts * TOKENS + self.sentences.clamp(min=0), LONGEST * TOKENS**2
         )
-        self.uses = (cells * self.real[..., None]).sum(1).float()
+        self.transition_counts = (cells * self.mask[..., None]).sum(1).float()
         logits, rewards = torch.tensor(generator(seed, "world").normal(size=(2, TOKENS, TOKENS)))
         self.start = (logits / 2 - (torch.arange(TOKENS) == STOP) / 2).float().repeat(LONGEST, 1)
         self.reference = self.log_prob(self.start)
-        reward = self.uses @ rewards.float().repeat(LONGEST, 1).flatten()
+        reward = self.transition_counts @ rewards.float().repeat(LONGEST, 1).flatten()
         reward = reward - self.reference.exp() @ reward
         self.reward = 2 * reward / (self.reference.exp() @ reward**2).sqrt()
 
     def log_prob(self, policy: Tensor) -> Tensor:
-        """Of every sentence, for policies with any leading axes."""
-        return policy.log_softmax(-1).flatten(-2) @ self.uses.T
+        """The log probability of every sentence, for policies with any leading axes."""
+        return policy.log_softmax(-1).flatten(-2) @ self.transition_counts.T
 
     def optimal(self, beta: Any) -> Tensor:
         """The log probabilities that maximise reward less ``beta`` times KL."""
@@ -74,10 +74,10 @@ class World:
 def preferences(
     methods: Sequence[str], betas: Sequence[float], count: int, noise: float, steps: int, seed: int
 ) -> dict[str, Any]:
-    """Trains a policy for each method and β on one set of pairs, and measures it exactly."""
+    """The exact scores of a policy for each method and β, and the learned mixture's weights."""
     world = World(seed)
     pairs = world.pairs(count, noise, generator(seed, "pairs"))
-    gaps = (world.uses[pairs[0]] - world.uses[pairs[1]]).numpy()
+    gaps = (world.transition_counts[pairs[0]] - world.transition_counts[pairs[1]]).numpy()
     weights = learn_mixture(gaps[count // 4 :], gaps[: count // 4], 1e-3, "cpu")
     tables = []
     for method in methods:
@@ -97,7 +97,7 @@ def preferences(
 def _pair_loss(
     world: World, loss: Callable[..., Tensor], pairs: Tensor, betas: Sequence[float]
 ) -> Callable[[Tensor], Tensor]:
-    """Sums the losses of one policy for each β. Every margin is linear in β, so it is folded in."""
+    """The summed loss of one policy per β. Margins are linear in β, so it scales the inputs."""
     scale = torch.tensor(betas)[:, None]
     reference = (scale * world.reference)[:, pairs].unbind(1)
     lengths = world.lengths.expand(len(betas), -1)[:, pairs].unbind(1)
@@ -115,8 +115,11 @@ def _correlation(implied: Tensor, world: World) -> Array:
     return ((implied * world.reward) @ p / (implied**2 @ p * (world.reward**2 @ p)).sqrt()).numpy()
 
 
-def imitation(method: str, count: int, steps: int, seed: int) -> dict[str, float]:
-    """Trains on sentences from the optimal policy at β = 2, under a sentence-level score."""
+def fit_sentence_score(method: str, count: int, steps: int, seed: int) -> dict[str, float]:
+    """How far from the target a policy ends, after training on a sentence-level score.
+
+    The target, which supplies the training sentences, is the optimal policy at β = 2.
+    """
     world = World(seed)
     rng = torch.Generator().manual_seed(integer_seed(seed, "imitation"))
     target = world.optimal(2).exp()
@@ -136,8 +139,8 @@ def imitation(method: str, count: int, steps: int, seed: int) -> dict[str, float
         samples = world.sentences[drawn]
         if method == "Kernel, sampled":
             return -kernel_score(samples, observed, log_prob=log_prob[drawn], kernel=kernel).mean()
-        near = kernel(samples, observed[:, None])
-        return -((near - near.mean(1, keepdim=True)) * log_prob[drawn]).mean()
+        similarity = kernel(samples, observed[:, None])
+        return -((similarity - similarity.mean(1, keepdim=True)) * log_prob[drawn]).mean()
 
     def exact(policy: Tensor) -> Tensor:
         p = world.log_prob(policy).exp()

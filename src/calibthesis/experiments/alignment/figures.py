@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from calibthesis._checks import Array
 from calibthesis.experiments.alignment import objectives, tuning
 from calibthesis.experiments.alignment.study import LABELS, SENTENCE_SCORES
-from calibthesis.experiments.shared.pictures import dots, margin
+from calibthesis.experiments.shared.plotting import dot_plot, shade_margin
 from calibthesis.language import BetaMixture, preference_loss
 from calibthesis.pipeline.estimates import difference, level, ratio
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WIDTH, WINE
@@ -29,7 +29,7 @@ def sentences(rows: pd.DataFrame) -> Figure:
     colours = dict(zip(SENTENCE_SCORES, [BLUE] * 4 + [RED] * 2, strict=True))
     figure, row = plt.subplots(1, 3, figsize=(WIDTH, 2.8), sharey=True)
     for ax, (metric, label) in zip(row, panels.items(), strict=True):
-        dots(ax, {m: {m: level(rows, metric, m)} for m in colours}, colours, label)
+        dot_plot(ax, {m: {m: level(rows, metric, m)} for m in colours}, colours, label)
         ax.axvline(0, color="black", linestyle=":")
     return figure
 
@@ -40,21 +40,21 @@ def against_dpo(rows: pd.DataFrame, metric: str, label: str, ratios: bool) -> Fi
     for ax, labels in zip(row, LABELS, strict=True):
         part = rows[rows.dataset == labels]
         compare = partial(ratio if ratios else difference, part, metric)
-        dots(ax, {m: {m: compare(m, "DPO")} for m in methods}, COLOURS, label)
-        margin(ax, int(ratios), 0.03)
+        dot_plot(ax, {m: {m: compare(m, "DPO")} for m in methods}, COLOURS, label)
+        shade_margin(ax, 1 if ratios else 0, 0.03)
         ax.set_title(f"{labels.capitalize()} labels")
     return figure
 
 
-def pulls(mixtures: Mapping[str, Array]) -> Figure:
+def gradient_weights(mixtures: Mapping[str, Array]) -> Figure:
     figure, ax = plt.subplots(figsize=(WIDTH * 0.8, 2.8))
     margins = torch.linspace(-6, 6, 121, requires_grad=True)
     scores = {"DPO": (BetaMixture([0]), "-"), "Brier": (BetaMixture([1]), "-")}
     for (name, weights), style in zip(mixtures.items(), ("--", ":"), strict=True):
         scores[f"Learned, {name} labels"] = BetaMixture(objectives.ORDERS, weights=weights), style
     for name, (G, style) in scores.items():
-        (slope,) = torch.autograd.grad(preference_loss(margins, G, reduction="sum"), margins)
-        ax.plot(margins.detach(), -slope, style, color=COLOURS[name.partition(",")[0]], label=name)
+        (grad,) = torch.autograd.grad(preference_loss(margins, G, reduction="sum"), margins)
+        ax.plot(margins.detach(), -grad, style, color=COLOURS[name.partition(",")[0]], label=name)
     ax.set(xlabel="Margin of the labelled winner", ylabel="Pull on the pair")
     ax.legend()
     return figure

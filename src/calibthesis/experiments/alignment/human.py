@@ -1,4 +1,4 @@
-"""Tunes adapters on pairs that people compared. Only numbers leave this module."""
+"""Tunes adapters on human preferences. No text, some of which is offensive, is returned."""
 
 from functools import partial
 
@@ -9,20 +9,20 @@ from calibthesis._checks import Array
 from calibthesis._training.device import resolve_device
 from calibthesis.data.pretrained import Pretrained
 from calibthesis.experiments.alignment import steering, tuning
-from calibthesis.experiments.shared.fitting import Run
 from calibthesis.experiments.shared.splits import random_split
+from calibthesis.experiments.shared.trials import Run, run_in_chunks
 from calibthesis.pipeline.estimates import tidy
 
 PROMPT, RESPONSE, TOP_K = 16, 24, 50  # a prompt keeps its last tokens, and a response its first
 
 
-def stored(model: Pretrained, pairs: pd.DataFrame, device: str) -> steering.Responses:
-    """Each winner, and then its loser."""
+def encode_pairs(model: Pretrained, device: str, pairs: pd.DataFrame) -> steering.Responses:
+    """The model's states and candidates along each chosen response, and then its rejected one."""
     encode = partial(model.tokenizer(), add_special_tokens=False, verbose=False)
     prompts = [ids[-PROMPT:] for ids in encode(pairs.prompt.repeat(2).tolist())["input_ids"]]
     responses = encode(pairs[["chosen", "rejected"]].to_numpy().ravel().tolist())["input_ids"]
     body = model.language_model(resolve_device(device))
-    return steering.read(body, prompts, responses, RESPONSE, TOP_K).stored()
+    return steering.teacher_force(body, prompts, responses, RESPONSE, TOP_K).stored()
 
 
 def agreements(
@@ -34,12 +34,12 @@ def agreements(
     folds: int,
     seed: int,
 ) -> pd.DataFrame:
-    """Two fifths of the prompts choose the settings, and every other one is tested once."""
-    trials = {
-        i: partial(stored, model, pairs[i : i + 32], recipe.device)
-        for i in range(0, len(pairs), 32)
-    }
-    pool = steering.gather(model, list(run("responses", trials).values()))
+    """How often each method orders test pairs as people did.
+
+    Two fifths of the prompts choose the hyperparameters. Each of the rest is tested once.
+    """
+    encode = partial(encode_pairs, model, recipe.device)
+    pool = steering.gather(model, run_in_chunks(run, "responses", encode, pairs, 32))
     validation, first, *tests = random_split(
         pairs[["prompt"]], [0.2, 0.2, *[0.6 / folds] * folds], seed
     )
@@ -52,11 +52,11 @@ def agreements(
         for k in range(folds)
     }
     splits[seed + folds] = tuning.Pairs(rows(first), rows(validation))
-    adapters, found = tuning.tune(run, pool, splits, [seed + folds], recipe).adapters, []
+    adapters, scores = tuning.tune(run, pool, splits, [seed + folds], recipe).adapters, []
     for k, test in enumerate(map(rows, tests)):
         shares = {m: tuning.agreement(pool, adapters[m, seed + k], test) for m in tuning.METHODS}
         shares["The shorter wins"] = (
             1 - np.sign(np.subtract(*pool.responses.lengths[test])).mean()
         ) / 2
-        found += [(name, method, k, {"agreement": share}) for method, share in shares.items()]
-    return tidy(found)
+        scores += [(name, method, k, {"agreement": share}) for method, share in shares.items()]
+    return tidy(scores)

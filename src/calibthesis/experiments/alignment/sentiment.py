@@ -50,8 +50,8 @@ class Protocol:
         return model.to(resolve_device(self.device))
 
 
-def openings(protocol: Protocol, texts: Sequence[str], count: int) -> Array:
-    """The tokens of a prompt and a response's length, from texts whose prompts all differ."""
+def distinct_prefixes(protocol: Protocol, texts: Sequence[str], count: int) -> Array:
+    """The first tokens of ``count`` texts, a prompt and a response long. No prompt repeats."""
     encoded = protocol.model.tokenizer()([text[:400] for text in texts])["input_ids"]
     size = protocol.prompt_tokens + protocol.longest
     distinct = {
@@ -62,8 +62,10 @@ def openings(protocol: Protocol, texts: Sequence[str], count: int) -> Array:
     return generator(0, "openings").permutation(np.array([*distinct.values()]))[:count]
 
 
-def supervise(protocol: Protocol, windows: Array) -> tuple[dict[str, Array], list[float]]:
-    """Tunes every bias and norm for one pass. Also gives the loss on a tenth, before and after."""
+def supervised_fine_tune(
+    protocol: Protocol, windows: Array
+) -> tuple[dict[str, Array], list[float]]:
+    """The biases and norms after one epoch of tuning, and the held-out loss before and after."""
     model = protocol.reference()
     tuned = {name: p.requires_grad_() for name, p in model.named_parameters() if p.ndim == 1}
     optimiser, tokens = torch.optim.Adam(tuned.values()), torch.tensor(windows, device=model.device)
@@ -86,46 +88,46 @@ def respond(protocol: Protocol, prompts: Array, seed: int) -> tuple[Responses, A
     """The reference's responses, and the labeller's rating of each."""
     repeated = prompts.repeat(DRAWS, 0)
     (responses,) = _generate(protocol, repeated, [None], generator(seed, "responses"))
-    return responses.stored(), labelled(protocol, _texts(protocol, repeated, responses))
+    return responses.stored(), labeller_ratings(protocol, _texts(protocol, repeated, responses))
 
 
 def evaluate(
     protocol: Protocol, prompts: Array, policies: dict[Any, Adapter], seed: int
 ) -> dict[Any, pd.DataFrame]:
-    """Samples from each policy, and under the key ``None`` from the reference, for the judge."""
+    """The reward, KL and length of each policy's responses. The key ``None`` is the reference."""
     device = resolve_device(protocol.device)
     table = torch.tensor(embedding_table(protocol.model), device=device)
-    everyone = {None: None} | {key: deepcopy(a).to(device) for key, a in policies.items()}
-    sampled = _generate(protocol, prompts, list(everyone.values()), generator(seed, "test"))
+    adapters = {None: None} | {key: deepcopy(a).to(device) for key, a in policies.items()}
+    sampled = _generate(protocol, prompts, list(adapters.values()), generator(seed, "test"))
     texts = [text for responses in sampled for text in _texts(protocol, prompts, responses)]
-    rewards = judged(protocol, texts).reshape(len(sampled), -1)
+    rewards = judge_ratings(protocol, texts).reshape(len(sampled), -1)
     tables = {}
-    for (key, adapter), responses, reward in zip(everyone.items(), sampled, rewards, strict=True):
+    for (key, adapter), responses, reward in zip(adapters.items(), sampled, rewards, strict=True):
         kl = 0.0 if adapter is None else adapter.kl(responses, table).cpu()
         tables[key] = pd.DataFrame({"reward": reward, "kl": kl, "length": responses.lengths.cpu()})
     return tables
 
 
-def labelled(protocol: Protocol, texts: Sequence[str]) -> Array:
+def labeller_ratings(protocol: Protocol, texts: Sequence[str]) -> Array:
     """The classifier's probability of its last class, which must be the positive one."""
     classifier = protocol.labeller.classifier(resolve_device(protocol.device))
-    return _rated(protocol.labeller, classifier.device, lambda x: classifier(x).logits, texts)
+    return _ratings(protocol.labeller, classifier.device, lambda x: classifier(x).logits, texts)
 
 
-def judged(protocol: Protocol, texts: Sequence[str]) -> Array:
+def judge_ratings(protocol: Protocol, texts: Sequence[str]) -> Array:
     """The probability that the judge answers "positive", and not "negative"."""
-    judge = protocol.judge.answerer(resolve_device(protocol.device))
+    judge = protocol.judge.seq2seq_model(resolve_device(protocol.device))
     answers = [ids[0] for ids in protocol.judge.tokenizer()(["negative", "positive"])["input_ids"]]
 
     def logits(x: Tensor) -> Tensor:
         start = torch.full_like(x[:, :1], judge.config.decoder_start_token_id)
         return judge(x, decoder_input_ids=start, use_cache=False).logits[:, 0, answers]
 
-    return _rated(protocol.judge, judge.device, logits, list(map(QUESTION.format, texts)))
+    return _ratings(protocol.judge, judge.device, logits, list(map(QUESTION.format, texts)))
 
 
 @torch.no_grad()
-def _rated(
+def _ratings(
     model: Pretrained,
     device: torch.device,
     logits: Callable[[Tensor], Tensor],
@@ -134,9 +136,9 @@ def _rated(
     distinct = list(dict.fromkeys(texts))
     tokens = pd.Series(model.tokenizer()(distinct)["input_ids"], distinct)
     ratings = pd.Series(np.nan, distinct)
-    for _, alike in tokens.groupby(tokens.map(len)):  # equal lengths need no padding
-        found = torch.cat([*map(logits, torch.tensor(alike.tolist(), device=device).split(64))])
-        ratings[alike.index] = found.double().softmax(-1)[:, -1].cpu().numpy()
+    for _, group in tokens.groupby(tokens.map(len)):  # equal lengths need no padding
+        outputs = torch.cat([*map(logits, torch.tensor(group.tolist(), device=device).split(64))])
+        ratings[group.index] = outputs.double().softmax(-1)[:, -1].cpu().numpy()
     return ratings[list(texts)].to_numpy()
 
 
@@ -149,14 +151,14 @@ def _generate(
     ends = sentence_ends(protocol.model.tokenizer(), size)
     policies = [adapter or Adapter(width, 1, 0).to(model.device) for adapter in adapters]
     parts = [
-        sample(model, table, some, policies, ends, protocol.longest, protocol.top_k, rng)
-        for some in np.array_split(prompts, -(-len(prompts) * min(len(policies), 4) // _ROWS))
+        sample(model, table, batch, policies, ends, protocol.longest, protocol.top_k, rng)
+        for batch in np.array_split(prompts, -(-len(prompts) * min(len(policies), 4) // _ROWS))
     ]
     columns = [
         torch.cat([part.unflatten(0, (len(policies), -1)) for part in column], 1)
         for column in zip(*(vars(part).values() for part in parts), strict=True)
     ]
-    return [Responses(*own) for own in zip(*columns, strict=True)]
+    return [Responses(*fields) for fields in zip(*columns, strict=True)]
 
 
 def _texts(protocol: Protocol, prompts: Array, responses: Responses) -> list[str]:

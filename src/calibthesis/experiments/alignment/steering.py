@@ -26,7 +26,7 @@ DIRECTIONS = 128  # of the embeddings, along which an adapter can move
 
 @dataclass(frozen=True)
 class Responses:
-    """Arrays or tensors with a row for each response and a column for each place in it."""
+    """Arrays or tensors with a row for each response and a column for each position in it."""
 
     hidden: Any  # (n, T, d)
     candidates: Any  # (n, T, k)
@@ -47,7 +47,7 @@ class Responses:
         return (self.choice >= 0).sum(1)
 
     def total(self, log_p: Tensor) -> Tensor:
-        """Sums the entries of the chosen tokens along each response."""
+        """The sum of the chosen tokens' entries along each response."""
         chosen = log_p.gather(-1, self.choice.clamp(min=0)[..., None])[..., 0]
         return (chosen * (self.choice >= 0)).sum(-1)
 
@@ -61,6 +61,7 @@ class Pool:
 
 
 def gather(model: Pretrained, parts: Sequence[Responses]) -> Pool:
+    """One pool of all these responses, with the embeddings of only the tokens that occur."""
     columns = zip(*(vars(part).values() for part in parts), strict=True)
     responses = Responses(*map(np.concatenate, columns))
     used, rows = np.unique(responses.candidates, return_inverse=True)
@@ -73,23 +74,23 @@ class Adapter(nn.Module):
     def __init__(self, width: int, rank: int, seed: int) -> None:
         super().__init__()
         start = generator(seed, "adapter").normal(size=(width, rank - 1))
-        self.read = nn.Parameter(torch.tensor(start / 100, dtype=torch.float32))
-        self.write = nn.Parameter(torch.zeros(min(width, DIRECTIONS), rank))
+        self.down = nn.Parameter(torch.tensor(start / 100, dtype=torch.float32))
+        self.up = nn.Parameter(torch.zeros(min(width, DIRECTIONS), rank))
 
     def forward(self, hidden: Tensor, features: Tensor, reference: Tensor) -> Tensor:
-        """Log probabilities of the candidates, whose ``features`` are ``e @ self.write``."""
-        gates = nn.functional.pad((hidden.float() @ self.read).tanh(), (1, 0), value=1)
+        """Log probabilities of the candidates, whose ``features`` are ``e @ self.up``."""
+        gates = nn.functional.pad((hidden.float() @ self.down).tanh(), (1, 0), value=1)
         return (reference + (features * gates[..., None, :]).sum(-1)).log_softmax(-1)
 
-    def along(self, responses: Responses, table: Tensor) -> Tensor:
-        features = (table @ self.write).index_select(0, responses.candidates.flatten())
+    def log_probs(self, responses: Responses, table: Tensor) -> Tensor:
+        features = (table @ self.up).index_select(0, responses.candidates.flatten())
         features = features.unflatten(0, responses.candidates.shape)
         return self(responses.hidden, features, responses.reference)
 
     @torch.no_grad()
     def kl(self, responses: Responses, table: Tensor) -> Tensor:
-        """Sums the exact KL of each next token. On the policy's own responses, it is unbiased."""
-        log_p = self.along(responses, table)
+        """Each response's sum of next-token KLs, an unbiased estimate if the policy sampled it."""
+        log_p = self.log_probs(responses, table)
         by_token = (log_p.exp() * (log_p - responses.reference)).sum(-1)
         return (by_token * (responses.choice >= 0)).sum(1)
 
@@ -125,47 +126,47 @@ def sample(
 
     device, head, count = model.device, model.get_output_embeddings(), len(prompts)
     rows = len(policies) * count
-    features = [table @ policy.write for policy in policies]
-    found = _empty(rows, longest, head.in_features, top_k, device)
+    features = [table @ policy.up for policy in policies]
+    stored = _empty(rows, longest, head.in_features, top_k, device)
     noise = torch.tensor(rng.gumbel(size=(longest, count, top_k)), device=device)
     tokens, node = torch.tensor(prompts, device=device).unique(dim=0, return_inverse=True)
-    live, node = torch.arange(rows, device=device), node.repeat(len(policies))
+    active, node = torch.arange(rows, device=device), node.repeat(len(policies))
     renamed = "cache" in inspect.signature(model.base_model.forward).parameters
     past, keyword = DynamicCache(), "cache" if renamed else "past_key_values"
-    for place in range(longest):
+    for position in range(longest):
         state = model.base_model(tokens, use_cache=True, **{keyword: past})[0][:, -1]
         logits, candidates = (part[node] for part in head(state).topk(top_k))
         hidden, reference = _standardised(state)[node], logits.log_softmax(-1)
         log_p = torch.empty_like(reference)
         for i, policy in enumerate(policies):
-            own = live // count == i
-            log_p[own] = policy(hidden[own], features[i][candidates[own]], reference[own])
-        choice = (log_p + noise[place, live % count]).argmax(-1)
+            mask = active // count == i
+            log_p[mask] = policy(hidden[mask], features[i][candidates[mask]], reference[mask])
+        choice = (log_p + noise[position, active % count]).argmax(-1)
         for store, value in zip(
-            vars(found).values(), (hidden, candidates, reference, choice), strict=True
+            vars(stored).values(), (hidden, candidates, reference, choice), strict=True
         ):
-            store[live, place] = value
+            store[active, position] = value
         token = candidates.gather(1, choice[:, None])[:, 0]
-        going = ~ends.to(device)[token]
-        if not going.any():
+        running = ~ends.to(device)[token]
+        if not running.any():
             break
-        branches, node = torch.stack([node, token], 1)[going].unique(dim=0, return_inverse=True)
+        branches, node = torch.stack([node, token], 1)[running].unique(dim=0, return_inverse=True)
         past.reorder_cache(branches[:, 0])
-        live, tokens = live[going], branches[:, 1:]
-    return found
+        active, tokens = active[running], branches[:, 1:]
+    return stored
 
 
 @torch.no_grad()
-def read(
+def teacher_force(
     model: Any,
     prompts: Sequence[list[int]],
     responses: Sequence[list[int]],
     longest: int,
     top_k: int,
 ) -> Responses:
-    """Stores responses that others wrote. An unlikely token takes the last candidate's place."""
+    """The states and candidates along given responses. Each token is made a candidate."""
     device, head = model.device, model.get_output_embeddings()
-    found = _empty(len(prompts), longest, head.in_features, top_k, device)
+    stored = _empty(len(prompts), longest, head.in_features, top_k, device)
     texts = [
         torch.tensor(p + r[:longest], device=device)
         for p, r in zip(prompts, responses, strict=True)
@@ -176,9 +177,9 @@ def read(
         logits = head(state)
         candidates = logits.scatter(1, tokens, torch.inf).topk(top_k).indices
         values = _standardised(state), candidates, logits.gather(1, candidates).log_softmax(-1), 0
-        for store, value in zip(vars(found).values(), values, strict=True):
+        for store, value in zip(vars(stored).values(), values, strict=True):
             store[row, : len(tokens)] = value
-    return found
+    return stored
 
 
 def _empty(rows: int, longest: int, width: int, top_k: int, device: torch.device) -> Responses:
@@ -191,5 +192,5 @@ def _empty(rows: int, longest: int, width: int, top_k: int, device: torch.device
 
 
 def _standardised(state: Tensor) -> Tensor:
-    """A few coordinates of a hidden state are huge, and would drown the rest."""
+    """The state, scaled by its median size and clipped, since a few coordinates are huge."""
     return (state / state.abs().median(-1, keepdim=True).values).clamp(-3, 3).div(3).half()

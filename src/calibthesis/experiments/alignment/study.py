@@ -1,5 +1,6 @@
 """The studies of the chapter on alignment. Each returns tidy rows."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from calibthesis._random import generator
 from calibthesis.data.text import load_documents, load_sentences
 from calibthesis.experiments.alignment import enumerable, objectives, sentiment, steering, tuning
 from calibthesis.experiments.alignment.sentiment import DRAWS, Protocol
-from calibthesis.experiments.shared.fitting import Run
+from calibthesis.experiments.shared.trials import Key, Replicate, Run, run_one
 from calibthesis.pipeline.estimates import tidy
 
 LABELS = {"clean": 0.0, "noisy": 0.2}  # the share that is swapped
@@ -38,67 +39,73 @@ class Prepared(NamedTuple):
 
 
 def sentences(run: Run, worlds: int, count: int, steps: int, seed: int) -> pd.DataFrame:
+    """The distance from the target after training on each sentence-level score."""
     trials = {
-        (name, k): partial(enumerable.imitation, name, count, steps, seed + k)
+        Key("listed", name, k): partial(enumerable.fit_sentence_score, name, count, steps, seed + k)
         for name, k in product(SENTENCE_SCORES, range(worlds))
     }
-    return tidy(("listed", m, k, found) for (m, k), found in run("sentences", trials).items())
+    return tidy((*key, scores) for key, scores in run("sentences", trials).items())
 
 
 def listed(
     run: Run, worlds: int, count: int, betas: Sequence[float], steps: int, seed: int
 ) -> tuple[pd.DataFrame, dict[str, Array]]:
-    """Reads each method at one nat of KL, or as near as it comes. Also gives the mean mixtures.
+    """Each method's scores at the KL nearest to one nat, and the mean learned mixtures.
 
     The methods ``clean`` and ``noisy`` hold the weight that each world learned for the log score.
     """
     fit = partial(enumerable.preferences, objectives.METHODS, betas, count)
     trials = {
-        (n, k): partial(fit, LABELS[n], steps, seed + k) for n, k in product(LABELS, range(worlds))
+        Replicate(n, k): partial(fit, LABELS[n], steps, seed + k)
+        for n, k in product(LABELS, range(worlds))
     }
-    fits, found = run("listed preferences", trials), []
-    for (labels, k), own in fits.items():
-        for method, rows in own["policies"].groupby("method", sort=False):
+    fits, scores = run("listed preferences", trials), []
+    for (labels, k), result in fits.items():
+        for method, rows in result["policies"].groupby("method", sort=False):
             rows = rows.sort_values("kl")
-            read = {
+            at_one_nat = {
                 name: np.interp(1, rows.kl, rows[name]) for name in ("kl", "share", "correlation")
             }
-            found.append((labels, method, k, read))
-        found.append(("both", labels, k, {"on_log": own["weights"][0]}))
+            scores.append((labels, method, k, at_one_nat))
+        scores.append(("both", labels, k, {"on_log": result["weights"][0]}))
     mixtures = {n: np.mean([fits[n, k]["weights"] for k in range(worlds)], 0) for n in LABELS}
-    return tidy(found), mixtures
+    return tidy(scores), mixtures
 
 
 def prepare(
     run: Run, name: str, protocol: Protocol, counts: Mapping[str, int], seeds: int
 ) -> Prepared:
-    """Runs the supervised stage, and has the labeller rate the responses of the model that results.
+    """The fine-tuned reference, its rated responses, and unseen prompts for testing.
 
     No prompt serves twice. Labeller and judge are checked on sentences that people labelled.
     """
     cuts = np.cumsum([counts["supervised"], counts["pool"], seeds * counts["test"]]).tolist()
     texts = load_documents(name, 3 * cuts[-1]).text.tolist()
-    windows = run("prompts", {0: partial(sentiment.openings, protocol, texts, cuts[-1])})[0]
-    known = load_sentences(counts["checked"])
+    windows = run_one(
+        run, "prompts", partial(sentiment.distinct_prefixes, protocol, texts, cuts[-1])
+    )
+    labelled = load_sentences(counts["checked"])
     trials: dict[str, partial] = {
-        "supervised": partial(sentiment.supervise, protocol, windows[: cuts[0]]),
-        "labeller": partial(sentiment.labelled, protocol, known.text.tolist()),
-        "judge": partial(sentiment.judged, protocol, known.text.tolist()),
+        "supervised": partial(sentiment.supervised_fine_tune, protocol, windows[: cuts[0]]),
+        "labeller": partial(sentiment.labeller_ratings, protocol, labelled.text.tolist()),
+        "judge": partial(sentiment.judge_ratings, protocol, labelled.text.tolist()),
     }
-    found = run("supervised stage", trials)
-    weights, (before, after) = found.pop("supervised")
-    checks = {who: np.mean((ratings > 0.5) == known.label) for who, ratings in found.items()}
+    results = run("supervised stage", trials)
+    weights, (before, after) = results.pop("supervised")
+    checks = {
+        rater: np.mean((ratings > 0.5) == labelled.label) for rater, ratings in results.items()
+    }
     protocol, prompts = replace(protocol, supervised=weights), windows[:, : protocol.prompt_tokens]
-    parts = np.array_split(prompts[cuts[0] : cuts[1]], 2 * -(-counts["pool"] // 400))
+    parts = np.array_split(prompts[cuts[0] : cuts[1]], 2 * math.ceil(counts["pool"] / 400))
     answering = {k: partial(sentiment.respond, protocol, part, k) for k, part in enumerate(parts)}
     responses, ratings = zip(*run("responses", answering).values(), strict=True)
-    pool = run("pool", {0: partial(steering.gather, protocol.model, responses)})[0]
+    pool = run_one(run, "pool", partial(steering.gather, protocol.model, responses))
     checks |= {"before": before, "after": after}
     return Prepared(protocol, pool, np.concatenate(ratings), prompts[cuts[1] :], checks)
 
 
 def pairs(ratings: Array, noise: float, seed: int) -> tuple[tuning.Pairs, Array]:
-    """Each seed deals the prompts and swaps labels afresh. The test pairs are never swapped."""
+    """Training and validation pairs, with a share ``noise`` swapped, and clean test pairs."""
     rows, rng = np.arange(len(ratings)).reshape(-1, DRAWS), generator(seed, "pairs")
     held = round(HELD_OUT * len(rows))
     rest = rng.permutation(rows[held:])
@@ -116,31 +123,34 @@ def pairs(ratings: Array, noise: float, seed: int) -> tuple[tuning.Pairs, Array]
 def steered(
     run: Run, text: Prepared, recipe: tuning.Recipe, seeds: int, search_seeds: int, seed: int
 ) -> tuple[pd.DataFrame, dict[str, tuning.Tuned]]:
-    """Each seed's policies answer prompts of their own, with the same random numbers."""
-    own, apart = range(seed, seed + seeds), range(seed + 1000, seed + 1000 + search_seeds)
+    """Each method's test scores, and its tuning. A seed's policies share their random numbers."""
+    test_seeds, tuning_seeds = (
+        range(seed, seed + seeds),
+        range(seed + 1000, seed + 1000 + search_seeds),
+    )
     tuned = {
         labels: tuning.tune(
             run,
             text.pool,
-            {s: pairs(text.ratings, noise, s)[0] for s in (*own, *apart)},
-            apart,
+            {s: pairs(text.ratings, noise, s)[0] for s in (*test_seeds, *tuning_seeds)},
+            tuning_seeds,
             recipe,
         )
         for labels, noise in LABELS.items()
     }
     trials = {}
-    for s, prompts in zip(own, np.split(text.unseen, seeds), strict=True):
+    for s, prompts in zip(test_seeds, np.split(text.unseen, seeds), strict=True):
         policies = {(n, m): tuned[n].adapters[m, s] for n, m in product(LABELS, tuning.METHODS)}
         trials[s] = partial(sentiment.evaluate, text.protocol, prompts, policies, s)
-    found: list[Any] = []
+    scores: list[Any] = []
     for s, answers in run("answers", trials).items():
         reference, test = answers.pop(None), pairs(text.ratings, 0, s)[1]
         test = test[:, test[0] // DRAWS % seeds == s - seed]  # no two seeds share a test pair
-        found += [(labels, "Reference", s - seed, reference.mean()) for labels in LABELS]
+        scores += [(labels, "Reference", s - seed, reference.mean()) for labels in LABELS]
         for (labels, method), table in answers.items():
             wins = (np.sign(table.reward - reference.reward).mean() + 1) / 2
             agreement = tuning.agreement(text.pool, tuned[labels].adapters[method, s], test)
-            found.append(
+            scores.append(
                 (labels, method, s - seed, dict(table.mean(), wins=wins, agreement=agreement))
             )
-    return tidy(found), tuned
+    return tidy(scores), tuned

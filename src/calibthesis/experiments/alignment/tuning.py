@@ -16,8 +16,8 @@ from calibthesis._random import generator
 from calibthesis._training.device import resolve_device
 from calibthesis.experiments.alignment import objectives
 from calibthesis.experiments.alignment.steering import Adapter, Pool, Responses
-from calibthesis.experiments.shared.fitting import Run
 from calibthesis.experiments.shared.search import search
+from calibthesis.experiments.shared.trials import Run
 
 METHODS = ("Behaviour", *objectives.METHODS)
 
@@ -41,7 +41,7 @@ class Pairs(NamedTuple):
 
 class Learned(NamedTuple):
     mixture: Array  # the weight of each order
-    merit: Array  # of each token in the pool's table
+    token_reward: Array  # of each token in the pool's table
 
 
 class Tuned(NamedTuple):
@@ -51,58 +51,58 @@ class Tuned(NamedTuple):
 
 
 def tune(
-    run: Run, pool: Pool, pairs: Mapping[int, Pairs], apart: Sequence[int], recipe: Recipe
+    run: Run, pool: Pool, pairs: Mapping[int, Pairs], search_seeds: Sequence[int], recipe: Recipe
 ) -> Tuned:
-    """Searches the rate and then β on the seeds ``apart``, and trains the best on the others."""
+    """Adapters by method and seed, at the learning rate and β chosen on ``search_seeds``."""
     learned = run(
-        "utilities", {s: partial(learn, pool, own, recipe.device) for s, own in pairs.items()}
+        "utilities", {s: partial(learn, pool, value, recipe.device) for s, value in pairs.items()}
     )
 
     def trial(call: Any, method: str, beta: float, rate: float, seed: int) -> partial:
         return partial(call, pool, pairs[seed], learned[seed], recipe, method, beta, rate, seed)
 
     def at_rate(method: str, rate: float, seed: int) -> partial:
-        return trial(shortfall, method, starts.get(method, 1), rate, seed)
+        return trial(validation_loss, method, starts.get(method, 1), rate, seed)
 
     def at_beta(method: str, beta: float, seed: int) -> partial:
-        return trial(shortfall, method, beta, rates[method].idxmin(), seed)
+        return trial(validation_loss, method, beta, rates[method].idxmin(), seed)
 
     starts = {method: 0.5 for method in METHODS if method != "Supervised"}
-    rates = search(run, "learning rates", at_rate, dict.fromkeys(METHODS, 0.02), apart, 3)
-    betas = search(run, "β", at_beta, starts, apart, 3)
+    rates = search(run, "learning rates", at_rate, dict.fromkeys(METHODS, 0.02), search_seeds, 3)
+    betas = search(run, "β", at_beta, starts, search_seeds, 3)
     trials = {
         (m, seed): trial(fit, m, betas[m].idxmin() if m in betas else 1, rates[m].idxmin(), seed)
         for seed in pairs
         for m in METHODS
-        if seed not in apart
+        if seed not in search_seeds
     }
-    found = {"Learning rate": rates, "β": betas}
-    searches = {(name, m): own for name, part in found.items() for m, own in part.items()}
+    by_setting = {"Learning rate": rates, "β": betas}
+    searches = {(name, m): value for name, part in by_setting.items() for m, value in part.items()}
     return Tuned(run("adapters", trials), searches, learned)
 
 
 def learn(pool: Pool, pairs: Pairs, device: str) -> Learned:
-    """Both utilities, for the reward that is linear in the embeddings of a response's tokens.
+    """The mixture's weights and each token's reward, from a linear Bradley–Terry reward model.
 
-    Each embedding counts by its difference from what the reference expected there.
+    A response's features are its tokens' embeddings, less their expectations under the reference.
     """
     responses, table = pool.responses.on("cpu"), torch.tensor(pool.table)
     chosen = torch.nn.functional.one_hot(
         responses.choice.clamp(min=0), responses.reference.shape[-1]
     )
-    surprise = (chosen - responses.reference.exp()) * (responses.choice >= 0)[..., None]
+    residuals = (chosen - responses.reference.exp()) * (responses.choice >= 0)[..., None]
     features = torch.nn.functional.embedding_bag(
-        responses.candidates.flatten(1), table, mode="sum", per_sample_weights=surprise.flatten(1)
+        responses.candidates.flatten(1), table, mode="sum", per_sample_weights=residuals.flatten(1)
     ).numpy()
-    train, validation = (np.subtract(*features[part]) for part in pairs[:2])
+    train, validation = (np.subtract(*features[part]) for part in (pairs.train, pairs.validation))
     both, wins = np.r_[train, -train], np.arange(2 * len(train)) < len(train)
     fits = [
         LogisticRegression(C=C, fit_intercept=False).fit(both, wins) for C in 0.1 ** np.arange(5)
     ]
     best = max(fits, key=lambda fit: fit.predict_log_proba(validation)[:, 1].mean())
-    merit = pool.table @ best.coef_[0]
+    token_reward = pool.table @ best.coef_[0]
     mixture = objectives.learn_mixture(train, validation, 0.3, device)
-    return Learned(mixture, (merit / merit.std()).astype(np.float32))
+    return Learned(mixture, (token_reward / token_reward.std()).astype(np.float32))
 
 
 def fit(
@@ -115,40 +115,44 @@ def fit(
     rate: float,
     seed: int,
 ) -> Adapter:
-    """Trains, and then scales the adapter to spend the budget of KL on the training responses."""
+    """A trained adapter, rescaled so that its KL on the training responses equals the budget."""
     device, rng = resolve_device(recipe.device), generator(seed, "batches")
-    table, merit = (torch.tensor(part, device=device) for part in (pool.table, learned.merit))
+    table, token_reward = (
+        torch.tensor(part, device=device) for part in (pool.table, learned.token_reward)
+    )
     adapter = Adapter(pool.responses.hidden.shape[-1], recipe.rank, seed).to(device)
     optimiser = torch.optim.Adam(adapter.parameters(), fused=True)
     loss = objectives.objective(method, beta, learned.mixture, pairs.noise)
     for step in range(recipe.steps):
         rows = pairs.train[:, rng.integers(pairs.train.shape[1], size=recipe.batch)]
-        some = pool.responses[rows[0] if method == "Behaviour" else rows.ravel()].on(device)
-        log_p = adapter.along(some, table)
+        batch = pool.responses[rows[0] if method == "Behaviour" else rows.ravel()].on(device)
+        log_p = adapter.log_probs(batch, table)
         optimiser.param_groups[0]["lr"] = rate * (1 - step / recipe.steps)
         optimiser.zero_grad()
         if method == "Behaviour":
-            behaviour_loss(some, log_p, merit, beta).backward()
+            behaviour_loss(batch, log_p, token_reward, beta).backward()
         else:
-            totals = some.total(log_p), some.total(some.reference), some.lengths
+            totals = batch.total(log_p), batch.total(batch.reference), batch.lengths
             loss(*(part.chunk(2) for part in totals)).backward()
         optimiser.step()
     optimiser.zero_grad()
-    watched = pool.responses[rng.permutation(np.unique(pairs.train))[:512]].on(device)
-    adapter.write.data /= adapter.write.data.norm()  # a tiny KL would be lost in rounding
+    sample = pool.responses[rng.permutation(np.unique(pairs.train))[:512]].on(device)
+    adapter.up.data /= adapter.up.data.norm()  # a tiny KL would be lost in rounding
     for _ in range(6):  # KL grows about as the square
-        adapter.write.data *= (recipe.budget / adapter.kl(watched, table).mean()).sqrt()
+        adapter.up.data *= (recipe.budget / adapter.kl(sample, table).mean()).sqrt()
     return adapter.cpu()
 
 
-def behaviour_loss(winners: Responses, log_p: Tensor, merit: Tensor, strength: float) -> Tensor:
-    """Per token, the loss of Shannon's utility plus ``strength`` × the squared expected merit."""
-    merits = merit[winners.candidates.long()]
-    misses = ((log_p.exp() * merits).sum(-1, keepdim=True) - merits) ** 2
+def behaviour_loss(
+    winners: Responses, log_p: Tensor, token_reward: Tensor, strength: float
+) -> Tensor:
+    """Per token, the loss of Shannon's utility plus ``strength`` × the squared expected reward."""
+    rewards = token_reward[winners.candidates.long()]
+    misses = ((log_p.exp() * rewards).sum(-1, keepdim=True) - rewards) ** 2
     return winners.total(strength * misses - log_p).sum() / winners.lengths.sum()
 
 
-def shortfall(pool: Pool, pairs: Pairs, *arguments: Any) -> float:
+def validation_loss(pool: Pool, pairs: Pairs, *arguments: Any) -> float:
     """Minus the mean margin on the validation pairs. At equal KL, reward follows that margin."""
     return -float(margins(pool, fit(pool, pairs, *arguments), pairs.validation).mean())
 
@@ -157,9 +161,9 @@ def shortfall(pool: Pool, pairs: Pairs, *arguments: Any) -> float:
 def margins(pool: Pool, adapter: Adapter, pairs: Array) -> Array:
     """The winner's log π / π₀ less the loser's."""
     rows, places = np.unique(pairs, return_inverse=True)
-    some = pool.responses[rows].on("cpu")
-    log_p = adapter.along(some, torch.tensor(pool.table))
-    return np.subtract(*some.total(log_p - some.reference).numpy()[places])
+    batch = pool.responses[rows].on("cpu")
+    log_p = adapter.log_probs(batch, torch.tensor(pool.table))
+    return np.subtract(*batch.total(log_p - batch.reference).numpy()[places])
 
 
 def agreement(pool: Pool, adapter: Adapter, pairs: Array) -> float:

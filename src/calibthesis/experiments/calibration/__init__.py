@@ -1,1 +1,1 @@
-"""What only the chapter on calibration needs."""
+"""The chapter on calibration: its ``study``, ``figures`` and ``claims``."""

@@ -6,7 +6,7 @@ import pandas as pd
 
 from calibthesis.pipeline.claims import Claim, Exact, Of
 
-_blind = partial(
+_marginal_claim = partial(
     Claim,
     source="Thesis §2.1.2",
     table="notions",
@@ -14,7 +14,7 @@ _blind = partial(
     setting="On the toy problem",
     replicate="sample",
 )
-_toy = partial(
+_toy_claim = partial(
     Claim,
     source="Thesis Figure 2.1",
     table="toy",
@@ -22,7 +22,7 @@ _toy = partial(
     setting="On the toy problem, over all training sizes",
     replicate="sample",
 )
-_real = partial(
+_real_claim = partial(
     Claim,
     table="real",
     figure="fig-repairs",
@@ -33,7 +33,7 @@ _real = partial(
 )
 
 
-def _never_calibrated(rows: pd.DataFrame) -> tuple[bool, str]:
+def _check_sharper_is_miscalibrated(rows: pd.DataFrame) -> tuple[bool, str]:
     error, widths = (rows.covered - rows.level).abs().max(), rows.width.dropna()
     return not (error < 1e-6 and widths.max() < 1), (
         f"A counterexample has a calibration error of {error:.3f}, though its central intervals "
@@ -41,7 +41,7 @@ def _never_calibrated(rows: pd.DataFrame) -> tuple[bool, str]:
     )
 
 
-def _detached(rows: pd.DataFrame) -> tuple[bool, str]:
+def _check_proposition_1(rows: pd.DataFrame) -> tuple[bool, str]:
     lower = rows.loss_g < rows.loss_f
     before, after = ((rows[f"observed_{name}"] - rows.level).abs().mean() for name in "fg")
     return lower.all() and before < 1e-6 < after, (
@@ -51,7 +51,7 @@ def _detached(rows: pd.DataFrame) -> tuple[bool, str]:
 
 
 NOTIONS = [
-    _blind(
+    _marginal_claim(
         id="marginal-is-calibrated",
         statement="A forecast that ignores x can be calibrated on average.",
         kind="same",
@@ -61,7 +61,7 @@ NOTIONS = [
         second=Of("the truth's", "Truth", "calibration_error"),
         margin=0.01,
     ),
-    _blind(
+    _marginal_claim(
         id="marginal-is-calibrated-but-wide",
         statement="A forecast that ignores x is uninformative.",
         first=Of(
@@ -80,7 +80,7 @@ SHARPER = [
         table="counterexample",
         figure="sharper-than-truth",
         rule="It fails if a calibrated forecast has every mean width below the truth's.",
-        check=_never_calibrated,
+        check=_check_sharper_is_miscalibrated,
     )
 ]
 PROPOSITION = [
@@ -91,11 +91,11 @@ PROPOSITION = [
         table="proposition",
         figure="fig-proposition",
         rule="A rival of a calibrated model must have a lower loss at every level, and an error.",
-        check=_detached,
+        check=_check_proposition_1,
     )
 ]
 TOY = [
-    _toy(
+    _toy_claim(
         id="loss-falls-calibration-worsens-loss",
         statement="SQR's loss on new rows keeps falling until the epoch that validation chooses.",
         first=Of("SQR's pinball loss halfway through training", "SQR, halfway", "loss"),
@@ -103,21 +103,21 @@ TOY = [
         ratio=True,
         margin=0.03,
     ),
-    _toy(
+    _toy_claim(
         id="loss-falls-calibration-worsens-error",
         statement="SQR's calibration on new rows gets worse as its loss falls.",
         first=Of("SQR's calibration error at the end", "SQR", "error"),
         second=Of("that halfway", "SQR, halfway", "error"),
         margin=0.01,
     ),
-    _toy(
+    _toy_claim(
         id="sqr-too-sharp-error",
         statement="SQR ends miscalibrated.",
         first=Of("SQR's exact calibration error", "SQR", "error"),
         second=Of("what chance leaves with so few training rows", "SQR", "error_expected"),
         margin=0.01,
     ),
-    _toy(
+    _toy_claim(
         id="sqr-too-sharp-width",
         statement="SQR ends sharper than the truth.",
         first=Of("the true 95% interval's width", "SQR", "true_width"),
@@ -125,14 +125,14 @@ TOY = [
         ratio=True,
         margin=0.2,
     ),
-    _toy(
+    _toy_claim(
         id="cali-better-on-toy-error",
         statement="Cali ends better calibrated than SQR.",
         first=Of("SQR's exact calibration error", "SQR", "error"),
         second=Of("Cali's", "Cali", "error"),
         margin=0.01,
     ),
-    _toy(
+    _toy_claim(
         id="cali-better-on-toy-width",
         statement="Cali ends wider than the truth.",
         first=Of("the width of Cali's 95% interval", "Cali", "width"),
@@ -142,13 +142,13 @@ TOY = [
     ),
 ]
 REAL = [
-    _real(
+    _real_claim(
         id="pinball-miscalibrates",
         source="Thesis §2.2",
         statement="Networks trained on the pinball loss come out miscalibrated.",
         second=Of("the error of chance", "SQR", "calibration_expected"),
     ),
-    _real(
+    _real_claim(
         id="cali-better-on-real",
         source="Thesis §2.2.1.2",
         statement="The calibration loss gives better calibration than the pinball loss.",

@@ -10,8 +10,7 @@ from calibthesis import QuantileForecast, metrics
 from calibthesis._checks import PERCENTILES
 from calibthesis.data.synthetic import four_noises
 from calibthesis.experiments.calibration.study import LOSSES, forecasters
-from calibthesis.experiments.shared.pictures import dots
-from calibthesis.pipeline.estimates import level
+from calibthesis.experiments.shared.plotting import dot_plot, group_rows, means, shade_chance
 from calibthesis.plots import plot_group_calibration, plot_intervals, plot_pit, plot_reliability
 from calibthesis.plots._style import BLUE, GREY, ORANGE, PINK, RED, SKY, WIDTH, WINE
 
@@ -19,7 +18,7 @@ COLOURS = {"Truth": "black", "Ignores x": ORANGE, "Too narrow": PINK, "SQR": RED
 COLOURS |= {"SQR, recalibrated": WINE, "Cali, recalibrated": SKY}
 
 
-def three(rows: int) -> Figure:
+def three_forecasters(rows: int) -> Figure:
     toy = four_noises(rows, seed=0)
     figure, grid = plt.subplots(3, 3, figsize=(WIDTH, 6.4), sharey="row", height_ratios=[3, 3, 2])
     for (top, middle, bottom), (name, f) in zip(grid.T, forecasters(toy, 0).items(), strict=True):
@@ -54,11 +53,11 @@ def groups(rows: int) -> Figure:
     return figure
 
 
-def proposition(rows: pd.DataFrame) -> Figure:
+def proposition(table: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 2.7))
     for name, colour in (("f", GREY), ("g", WINE)):
-        left.plot(rows.level, rows[f"loss_{name}"], color=colour, label=f"${name}$")
-        right.plot(rows.level, rows[f"observed_{name}"], color=colour)
+        left.plot(table.level, table[f"loss_{name}"], color=colour, label=f"${name}$")
+        right.plot(table.level, table[f"observed_{name}"], color=colour)
     left.set(xlabel="Level", ylabel="Pinball loss")
     right.set(xlabel="Stated level", ylabel="Observed share")
     left.legend()
@@ -76,17 +75,17 @@ def training(curves: Mapping[tuple[int, str], list[pd.DataFrame]]) -> Figure:
         3, len(sizes), figsize=(WIDTH, 6), sharex=True, sharey="row", squeeze=False
     )
     for (size, loss), runs in curves.items():
-        ends = pd.DataFrame(curve.iloc[-1] for curve in runs)
+        chosen = pd.DataFrame(curve.iloc[-1] for curve in runs)
         for ax, metric in zip(grid[:, sizes.index(size)], panels, strict=True):
             for curve in runs:
                 ax.plot(
                     curve.epoch[1:-1], curve[metric][1:-1], color=COLOURS[loss], lw=0.5, alpha=0.4
                 )
-            look = {"color": COLOURS[loss], "edgecolor": "white", "s": 28, "zorder": 3}
-            ax.scatter(ends.epoch, ends[metric], label=loss, **look)
+            style = {"color": COLOURS[loss], "edgecolor": "white", "s": 28, "zorder": 3}
+            ax.scatter(chosen.epoch, chosen[metric], label=loss, **style)
     for (top, _, bottom), size in zip(grid.T, sizes, strict=True):
         top.set_title(f"{size} training rows")
-        bottom.axhline(ends.true_width.mean(), color="black", linestyle=":", label="Truth")
+        bottom.axhline(chosen.true_width.mean(), color="black", linestyle=":", label="Truth")
         bottom.set_xlabel("Epoch")
     for ax, label in zip(grid[:, 0], panels.values(), strict=True):
         ax.set(ylabel=label, ylim=(0, None), xlim=(0, None))
@@ -96,17 +95,13 @@ def training(curves: Mapping[tuple[int, str], list[pd.DataFrame]]) -> Figure:
 
 def real(rows: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.8), sharey=True)
-    tables = dict(iter(rows.groupby("dataset", sort=False)))
+    tables = group_rows(rows)
     methods = [*LOSSES, *(f"{loss}, recalibrated" for loss in LOSSES)]
     panels = {"calibration_error": "Calibration error", "coverage": "Coverage of 90% intervals"}
     for ax, (metric, label) in zip((left, right), panels.items(), strict=True):
-        found = {
-            name: {m: level(part, metric, m) for m in methods} for name, part in tables.items()
-        }
-        dots(ax, found, COLOURS, label)
+        dot_plot(ax, means(tables, metric, methods), COLOURS, label)
     for method, grey in {"SQR, recalibrated": "0.94", "SQR": "0.86"}.items():
-        chance = [level(part, "calibration_expected", method).mean for part in tables.values()]
-        left.barh(range(len(tables)), chance, 1, color=grey, zorder=0)
+        shade_chance(left, tables, "calibration_expected", method, grey)
     right.axvline(0.9, color="black", linestyle=":", linewidth=1)
     figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure

@@ -12,9 +12,10 @@ from calibthesis import metrics
 from calibthesis._checks import PERCENTILES
 from calibthesis._random import generator
 from calibthesis.data.synthetic import Problem, four_noises, patients
-from calibthesis.experiments.shared.fitting import Run, Watched, fit_all, watched_fit
+from calibthesis.experiments.shared.fitting import Checkpointed, fit_all, fit_with_checkpoints
 from calibthesis.experiments.shared.recipes import paper_tables, published
-from calibthesis.experiments.shared.truth import exact_scores
+from calibthesis.experiments.shared.trials import Replicate, Run, Scores
+from calibthesis.experiments.shared.truth import exact_scores, toy_samples
 from calibthesis.forecasts import Forecast, GaussianForecast, QuantileForecast, SampleForecast
 from calibthesis.pipeline.estimates import by_method, tidy
 from calibthesis.recalibrate import ConformalRecalibrator
@@ -28,6 +29,7 @@ CASES = {
 
 
 def forecasters(problem: Problem, seed: int) -> dict[str, Forecast]:
+    """The true forecast, the marginal distribution of y, and the truth at half its width."""
     truth: Any = problem.truth
     past = np.quantile(four_noises(10 * len(truth), seed + 1000).y, PERCENTILES)
     return {
@@ -38,16 +40,19 @@ def forecasters(problem: Problem, seed: int) -> dict[str, Forecast]:
 
 
 def notions(run: Run, rows: int, seeds: range) -> pd.DataFrame:
-    return by_method(run("notions", {("toy", s): partial(all_notions, rows, s) for s in seeds}))
+    """Every kind of calibration error, for each of :func:`forecasters` on fresh samples."""
+    return by_method(
+        run("notions", {Replicate("toy", s): partial(score_forecasters, rows, s) for s in seeds})
+    )
 
 
-def all_notions(rows: int, seed: int) -> dict[str, dict[str, float]]:
+def score_forecasters(rows: int, seed: int) -> Scores:
     problem = four_noises(rows, seed)
-    return {name: _notions(problem, f, seed) for name, f in forecasters(problem, seed).items()}
+    return {name: _errors(problem, f, seed) for name, f in forecasters(problem, seed).items()}
 
 
-def _notions(problem: Problem, forecast: Forecast, seed: int) -> dict[str, float]:
-    """One number for each notion of calibration, on the percentiles."""
+def _errors(problem: Problem, forecast: Forecast, seed: int) -> dict[str, float]:
+    """One error for each notion of calibration, at the percentiles, and the usual scores."""
     y = problem.y
     options: dict[str, Any] = {"levels": PERCENTILES, "random_state": seed}
     deciles = metrics.group_calibration(y, forecast, pd.qcut(problem.X.x, 10), **options)
@@ -63,18 +68,20 @@ def _notions(problem: Problem, forecast: Forecast, seed: int) -> dict[str, float
     }
 
 
-def bent_quantiles() -> pd.DataFrame:
-    """By level: the share covered, and the central interval's mean width over the true one."""
-    deviations, bend = np.array([[10], [1]]), np.sin(2 * np.pi * PERCENTILES) / (4 * np.pi)
-    true = deviations * norm.ppf(PERCENTILES)
-    bent = deviations * norm.ppf(PERCENTILES + np.array([bend, -bend]))
-    true_width, bent_width = ((q[:, :49:-1] - q[:, :49]).mean(axis=0) for q in (true, bent))
-    covered = {"level": PERCENTILES, "covered": norm.cdf(bent / deviations).mean(axis=0)}
-    return pd.DataFrame(covered).assign(width=pd.Series(bent_width / true_width))
+def sharper_counterexample() -> pd.DataFrame:
+    """By level, the coverage and relative width of a calibrated forecast sharper than the truth."""
+    std, shift = np.array([[10], [1]]), np.sin(2 * np.pi * PERCENTILES) / (4 * np.pi)
+    true = std * norm.ppf(PERCENTILES)
+    perturbed = std * norm.ppf(PERCENTILES + np.array([shift, -shift]))
+    true_width, perturbed_width = (
+        (q[:, :49:-1] - q[:, :49]).mean(axis=0) for q in (true, perturbed)
+    )
+    covered = {"level": PERCENTILES, "covered": norm.cdf(perturbed / std).mean(axis=0)}
+    return pd.DataFrame(covered).assign(width=pd.Series(perturbed_width / true_width))
 
 
 def proposition_1() -> pd.DataFrame:
-    """Compares, level by level, a forecast f with no calibration error and a rival g.
+    """By level, the pinball loss and coverage of a calibrated forecast f and of a rival g.
 
     The midpoints between 100 distinct observations are calibrated percentiles. The rival raises
     each quantile that lies below its observation to that observation.
@@ -90,24 +97,22 @@ def proposition_1() -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def toy_fits(models: list[Any], training: int, validation: int, seed: int) -> list[Watched]:
-    """Trains each model on its own sample of the toy problem."""
-    seen = four_noises(len(models) * (training + validation), seed)
-    samples = np.arange(len(seen.y)).reshape(len(models), -1)
-    splits = [(rows[:training], rows[training:]) for rows in samples]
-    return watched_fit(models, seen.X, seen.y, splits, max(1, models[0].max_epochs // 40))
+def toy_fits(models: list[Any], training: int, validation: int, seed: int) -> list[Checkpointed]:
+    """The models with their checkpoints, each trained on its own sample of the toy problem."""
+    data, splits = toy_samples(len(models), training, validation, seed)
+    return fit_with_checkpoints(models, data.X, data.y, splits, max(1, models[0].max_epochs // 40))
 
 
-def learning_curves(fits: list[Watched]) -> list[pd.DataFrame]:
+def learning_curves(fits: list[Checkpointed]) -> list[pd.DataFrame]:
     """Each model's scores by epoch. The last row is for the epoch that validation chose."""
-    stages = ([*history.items(), (model.best_epoch_, model)] for model, history in fits)
-    return [pd.DataFrame(exact_scores(m) | {"epoch": e} for e, m in own) for own in stages]
+    stages = ([*checkpoints.items(), (model.best_epoch_, model)] for model, checkpoints in fits)
+    return [pd.DataFrame(exact_scores(m) | {"epoch": e} for e, m in models) for models in stages]
 
 
-def toys(
+def toy_training(
     run: Run, sizes: Sequence[int], validation: int, samples: int, seed: int, **training: Any
 ) -> tuple[pd.DataFrame, dict[tuple[int, str], list[pd.DataFrame]]]:
-    """Also returns the learning curves, by training size and loss."""
+    """Exact scores halfway through training and at its end, and the learning curves."""
     trials = {
         (size, loss): partial(
             toy_fits,
@@ -121,48 +126,48 @@ def toys(
     }
     fits = run("toy problem", trials)
     curves = run("learning curves", {key: partial(learning_curves, f) for key, f in fits.items()})
-    found = []
-    for (size, loss), own in sorted(curves.items()):
-        for k, curve in enumerate(own):
+    scores = []
+    for (size, loss), runs in sorted(curves.items()):
+        for k, curve in enumerate(runs):
             end = curve.iloc[-1].copy()
             end["error_expected"] = np.sqrt(
                 2 / np.pi * PERCENTILES * (1 - PERCENTILES) / size
             ).mean()
             halfway = curve.iloc[(curve.epoch[:-1] - end.epoch / 2).abs().argmin()]
-            found += [
+            scores += [
                 (f"{size} rows", loss, k, end),
                 (f"{size} rows", f"{loss}, halfway", k, halfway),
             ]
-    return tidy(found), curves
+    return tidy(scores), curves
 
 
 def real(
     run: Run, names: Sequence[str], max_rows: int | None, folds: int, seed: int, **training: Any
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Scores each fold, as it is and recalibrated, and then each table's folds pooled."""
-    makers = {loss: partial(published, loss, **training) for loss in LOSSES}
-    found = []
+    """Each fold's scores, before and after recalibration, and each table's pooled error."""
+    methods = {loss: partial(published, loss) for loss in LOSSES}
+    scores = []
     pools: dict[tuple[str, str], list[Any]] = {}
-    fits = fit_all(run, paper_tables(names, max_rows, folds, seed), makers, seed)
+    fits = fit_all(run, paper_tables(names, max_rows, folds, seed), methods, seed, **training)
     for (name, loss, k), (validation, (y, f)) in fits.items():
-        repaired = ConformalRecalibrator().fit(*validation).transform(f)
-        found.append((name, loss, k, metrics.evaluate(y, f)))
-        report = metrics.evaluate(y, repaired, n_calibration=len(validation.y))
-        found.append((name, f"{loss}, recalibrated", k, report))
+        recalibrated = ConformalRecalibrator().fit(*validation).transform(f)
+        scores.append((name, loss, k, metrics.evaluate(y, f)))
+        report = metrics.evaluate(y, recalibrated, n_calibration=len(validation.y))
+        scores.append((name, f"{loss}, recalibrated", k, report))
         pools.setdefault((name, loss), []).append((y, f.quantiles))
     pooled: dict[str, dict[str, float]] = {}
     for (name, loss), parts in pools.items():
         y, quantiles = map(np.concatenate, zip(*parts, strict=True))
         test = metrics.calibration_test(y, QuantileForecast(quantiles, PERCENTILES))
         pooled.setdefault(name, {"Chance": test.expected})[loss] = test.error
-    return tidy(found), pd.DataFrame(pooled).T.rename_axis("Data")
+    return tidy(scores), pd.DataFrame(pooled).T.rename_axis("Data")
 
 
-def rejections(case: str, rows: int, repeats: int) -> dict[str, float]:
+def rejection_rates(case: str, rows: int, repeats: int) -> dict[str, float]:
     """How often each test rejects at the 5% level, and how often the curve leaves its band."""
     rejected = []
     for seed in range(repeats):
-        problem = patients(rows, seed, surprise=2 if case == "faulty" else 1)
+        problem = patients(rows, seed, std_ratio=2 if case == "faulty" else 1)
         y = problem.y
         forecast: Forecast = GaussianForecast(problem.X.age / 10, np.ones(rows))
         if case == "counts":

@@ -1,1 +1,5 @@
-"""What only the chapter on decisions needs."""
+"""The chapter on decisions: its ``study``, ``figures`` and ``claims``.
+
+- ``measures``: the decision problems, and the scores of one replicate.
+- ``optimisation``: Bayesian optimisation, with and without recalibration.
+"""

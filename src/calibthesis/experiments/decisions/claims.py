@@ -8,7 +8,7 @@ from functools import partial
 
 from calibthesis.pipeline.claims import Claim, Of
 
-_umbrella = partial(
+_threshold_claim = partial(
     Claim,
     source="Thesis chapter 3, after Sahoo et al.",
     table="umbrellas",
@@ -17,7 +17,7 @@ _umbrella = partial(
     second=Of("that after threshold recalibration", "Threshold", "gap"),
     margin=0.03,
 )
-_ordering = partial(
+_ordering_claim = partial(
     Claim,
     source="Thesis §2.3, on stand-in data",
     table="profits",
@@ -26,7 +26,7 @@ _ordering = partial(
     margin=0.03,
     replicate="shop",
 )
-_drift = partial(
+_drift_claim = partial(
     Claim,
     source="Not in the sources",
     recipe="ours",
@@ -35,7 +35,7 @@ _drift = partial(
     setting="Over the bakeries' last months",
     replicate="shop",
 )
-_search = partial(
+_optimisation_claim = partial(
     Claim,
     source="Thesis chapter 3, citing Deshpande et al.",
     table="optimisation",
@@ -46,7 +46,7 @@ _search = partial(
     margin=0.2,
     replicate="paired run",
 )
-_ranking = partial(
+_ranking_claim = partial(
     Claim,
     table="rankings",
     figure="fig-agreement",
@@ -56,14 +56,14 @@ _ranking = partial(
 )
 
 UMBRELLAS = [
-    _umbrella(
+    _threshold_claim(
         id="threshold-calibration-synthetic",
         statement="Average calibration is not enough for threshold decisions, in simulation.",
         setting="For the overeager forecaster",
         where={"kind": "simulated"},
         replicate="sample",
     ),
-    _umbrella(
+    _threshold_claim(
         id="threshold-calibration-real",
         statement="Average calibration is not enough for threshold decisions, on real data.",
         setting="For networks on real tables",
@@ -86,19 +86,19 @@ CLASSES = [
     )
 ]
 ORDERS = [
-    _ordering(
+    _ordering_claim(
         id="hdr-helps-ordering-base",
         statement="HDR recalibration improves decisions that rest on joint demand.",
         first=Of("the published recipe's profit", "Published", "profit"),
         second=Of("the base model's", "Base", "profit"),
     ),
-    _ordering(
+    _ordering_claim(
         id="hdr-helps-ordering-marginal",
         statement="HDR recalibration gives better orders than the marginal method does.",
         first=Of("the published recipe's profit", "Published", "profit"),
         second=Of("the marginal method's", "Marginal", "profit"),
     ),
-    _ordering(
+    _ordering_claim(
         id="hdr-helps-ordering-ours",
         statement="Radial recalibration improves decisions that rest on joint demand.",
         recipe="ours",
@@ -107,14 +107,14 @@ ORDERS = [
     ),
 ]
 DRIFT = [
-    _drift(
+    _drift_claim(
         id="online-keeps-calibration",
         statement="Under drift, recalibrating online calibrates better than doing so once.",
         first=Of("the calibration error after recalibrating once", "Once", "error"),
         second=Of("that after recalibrating online", "Online", "error"),
         margin=0.01,
     ),
-    _drift(
+    _drift_claim(
         id="online-lowers-cost",
         statement="Under drift, recalibrating online gives cheaper orders than doing so once.",
         first=Of("the cost of orders after recalibrating once", "Once", "cost"),
@@ -124,13 +124,13 @@ DRIFT = [
     ),
 ]
 SEARCHES = [
-    _search(
+    _optimisation_claim(
         id="recalibration-helps-optimisation",
         statement="Recalibration improves Bayesian optimisation.",
         setting="With a fitted kernel, on three test functions",
         where={"surrogate": "Fitted"},
     ),
-    _search(
+    _optimisation_claim(
         id="recalibration-helps-optimisation-misspecified",
         statement="Recalibration improves Bayesian optimisation when the surrogate is wrong.",
         setting="With a kernel that is too smooth, on three test functions",
@@ -138,14 +138,14 @@ SEARCHES = [
     ),
 ]
 RANKINGS = [
-    _ranking(
+    _ranking_claim(
         id="calibration-is-not-utility",
         source="Thesis chapters 1 and 3",
         statement="Calibration is not the metric that best predicts a model's utility.",
         first=Of("the CRPS's rank correlation with the tasks' losses", "CRPS", "mean"),
         second=Of("the calibration error's", "Calibration error", "mean"),
     ),
-    _ranking(
+    _ranking_claim(
         id="no-universal-metric",
         source="Thesis chapter 3",
         statement="No single metric determines how well a model does on every task.",

@@ -7,9 +7,15 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from calibthesis.experiments.decisions.measures import SERVICE, STRETCH, TASKS
-from calibthesis.experiments.shared.pictures import dots, margin
-from calibthesis.pipeline.estimates import cells, level, ratio, stratified
+from calibthesis.experiments.decisions.measures import MONTH, SERVICE_LEVEL, TASKS
+from calibthesis.experiments.shared.plotting import (
+    contrasts,
+    dot_plot,
+    means,
+    shade_chance,
+    shade_margin,
+)
+from calibthesis.pipeline.estimates import cells, stratified
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, RED, SKY, WIDTH, WINE
 
 COLOURS = {"Base": GREY, "Isotonic": ORANGE, "Threshold": BLUE, "Once": ORANGE, "Online": RED}
@@ -21,13 +27,10 @@ def classes(rows: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.8), sharey=True)
     groups = {f"{m},\n{d}": p for (m, d), p in rows.groupby(["model", "dataset"], sort=False)}
     methods = rows.method.unique()
-    gaps = {key: {m: level(part, "gap", m) for m in methods} for key, part in groups.items()}
-    costs = {k: {m: ratio(p, "loss", m, "Base") for m in methods} for k, p in groups.items()}
-    dots(left, gaps, COLOURS, "Loss gap, as a share of the loss")
-    chance = [level(part, "gap_expected", "Auto").mean for part in groups.values()]
-    left.barh(range(len(groups)), chance, 1, color="0.92", zorder=0)
-    dots(right, costs, COLOURS, "Loss ÷ the base's")
-    margin(right, 1, 0.03)
+    dot_plot(left, means(groups, "gap", methods), COLOURS, "Loss gap, as a share of the loss")
+    shade_chance(left, groups, "gap_expected", "Auto")
+    dot_plot(right, contrasts(groups, "loss", methods, "Base"), COLOURS, "Loss ÷ the base's")
+    shade_margin(right, 1, 0.03)
     figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
@@ -37,27 +40,27 @@ def profits(rows: pd.DataFrame) -> Figure:
     gains = shares.drop(columns="Base").sub(shares.Base, axis=0)
     figure, ax = plt.subplots(figsize=(0.8 * WIDTH, 3))
     label = "Gain over the base, as a share of what perfect foresight earns"
-    dots(ax, {m: {m: stratified(gain)} for m, gain in gains.items()}, COLOURS, label)
-    for place, (method, gain) in enumerate(gains.items()):
-        ax.plot(gain, np.full(len(gain), place + 0.25), "|", color=COLOURS[method], alpha=0.6)
-    margin(ax, 0, 0.03)
+    dot_plot(ax, {m: {m: stratified(gain)} for m, gain in gains.items()}, COLOURS, label)
+    for position, (method, gain) in enumerate(gains.items()):
+        ax.plot(gain, np.full(len(gain), position + 0.25), "|", color=COLOURS[method], alpha=0.6)
+    shade_margin(ax, 0, 0.03)
     return figure
 
 
 def drift(rows: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.1), sharey=True)
     months = rows[rows.metric.str.startswith("short_")]
-    months = months.assign(day=STRETCH * (months.metric.str[6:].astype(int) + 0.5))
+    months = months.assign(day=MONTH * (months.metric.str.removeprefix("short_").astype(int) + 0.5))
     sns.lineplot(months, x="day", y="value", hue="method", palette=COLOURS, seed=0, ax=left)
     whole = rows[rows.metric == "short"]
-    for place, (method, shops) in enumerate(whole.groupby("method", sort=False)):
-        spread = place + np.linspace(-0.25, 0.25, len(shops))
-        right.plot(spread, shops.value, "o", markersize=3.5, color=COLOURS[method])
+    for position, (method, shops) in enumerate(whole.groupby("method", sort=False)):
+        jittered = position + np.linspace(-0.25, 0.25, len(shops))
+        right.plot(jittered, shops.value, "o", markersize=3.5, color=COLOURS[method])
     right.set_xticks(range(3), whole.method.unique())
     for ax, title in zip(
         (left, right), ("All bakeries, by month", "Each bakery, over all months"), strict=True
     ):
-        ax.axhline(1 - SERVICE, color="black", linestyle=":", linewidth=1)
+        ax.axhline(1 - SERVICE_LEVEL, color="black", linestyle=":", linewidth=1)
         ax.set(title=title, ylim=(0, None))
     left.set(
         xlabel="Days since the one recalibration", ylabel="Days on which the order falls short"
@@ -71,11 +74,11 @@ def drift(rows: pd.DataFrame) -> Figure:
 def searches(rows: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.6), sharey=True)
     groups = {f"{k}, {f}": p for (k, f), p in rows.groupby(["surrogate", "dataset"], sort=False)}
-    errors = {k: {m: level(p, "error", m) for m in ("Base", "Isotonic")} for k, p in groups.items()}
-    regrets = {k: {"Isotonic": ratio(p, "regret", "Isotonic", "Base")} for k, p in groups.items()}
-    dots(left, errors, COLOURS, "Calibration error at the last step")
-    dots(right, regrets, COLOURS, "Final regret ÷ the base's")
-    margin(right, 1, 0.2)
+    regrets = contrasts(groups, "regret", ["Isotonic"], "Base")
+    errors = means(groups, "error", ["Base", "Isotonic"])
+    dot_plot(left, errors, COLOURS, "Calibration error at the last step")
+    dot_plot(right, regrets, COLOURS, "Final regret ÷ the base's")
+    shade_margin(right, 1, 0.2)
     left.set_xlim(0)
     figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure

@@ -21,6 +21,7 @@ from calibthesis.decisions import (
     threshold_calibration_error,
 )
 from calibthesis.experiments.shared.fitting import Part, Table
+from calibthesis.experiments.shared.trials import Scores
 from calibthesis.forecasts import Forecast, GaussianForecast, JointSampleForecast, QuantileForecast
 from calibthesis.recalibrate import (
     ClassRecalibrator,
@@ -30,66 +31,64 @@ from calibthesis.recalibrate import (
 )
 
 ACTIONS, COST_TABLES = 3, 100
-SERVICE = 0.9  # the share of days on which an order should suffice
-STRETCH = 30  # days
+SERVICE_LEVEL = 0.9  # the share of days on which an order should suffice
+MONTH = 30  # days
 TASKS = ("Rare low", "Rare high", "Safe order")
 SCALES = (0.6, 0.8, 1, 1.25, 1.6)
 _Z = stats.norm.ppf(PERCENTILES)
 SHAPES = (_Z, stats.t.ppf(PERCENTILES, 3), _Z * 1.4 ** np.sign(_Z), _Z / 1.4 ** np.sign(_Z))
 
-Scores = dict[str, dict[str, float]]  # by method and metric
-
 
 def overeager(rows: int, seed: int) -> Part:
-    """A forecaster who doubles every signal, and whose spread is that of the resulting errors."""
+    """Observations, and a forecast that doubles their signal yet is calibrated on average."""
     rng = generator(seed, "overeager")
     signal = rng.normal(size=rows)
     return Part(rng.normal(signal), GaussianForecast(2 * signal, np.full(rows, np.sqrt(2))))
 
 
 def umbrellas(held_out: Part, new: Part) -> Scores:
-    """Averages 27 decisions: each decile as the mark, at three pairs of costs that sum to 1."""
+    """Each method's loss gap over 27 threshold decisions: 9 deciles at 3 ratios of costs."""
     methods: Any = {"Isotonic": IsotonicRecalibrator(), "Threshold": ThresholdRecalibrator()}
     forecasts = {name: m.fit(*held_out).transform(new.forecast) for name, m in methods.items()}
-    marks, scores = np.quantile(held_out.y, np.arange(1, 10) / 10), {}
-    decisions = [ThresholdDecision(m, p, 1 - p) for m, p in product(marks, (0.2, 0.5, 0.8))]
+    thresholds, scores = np.quantile(held_out.y, np.arange(1, 10) / 10), {}
+    decisions = [ThresholdDecision(m, p, 1 - p) for m, p in product(thresholds, (0.2, 0.5, 0.8))]
     for name, f in ({"Base": new.forecast} | forecasts).items():
         gaps = pd.DataFrame(vars(decision.loss_gap(new.y, f)) for decision in decisions)
-        scores[name] = _gap(gaps) | {"calibration_error": metrics.calibration_error(new.y, f)}
+        scores[name] = _loss_gap(gaps) | {"calibration_error": metrics.calibration_error(new.y, f)}
     return scores
 
 
 def classify(model: Any, table: Table, fold: int) -> list[Part]:
-    """The forecasts of the rows for recalibrating and for testing."""
+    """A classifier's forecasts of a fold's recalibration and test rows."""
     training, *others = table.splits[fold]
     fitted = clone(model).fit(table.X.iloc[training], table.y[training])
     forecasts = (ClassForecast(fitted.predict_proba(table.X.iloc[rows])) for rows in others)
     return [Part(table.y[rows], f) for rows, f in zip(others, forecasts, strict=True)]
 
 
-def costly_classes(held_out: Part, new: Part, seed: int) -> Scores:
-    """Takes the best of a few actions under each of many random tables of costs."""
+def class_decisions(held_out: Part, new: Part, seed: int) -> Scores:
+    """Each method's loss gap, when the Bayes action is taken under random cost matrices."""
     scaler = ClassRecalibrator("temperature").fit(*held_out)
     scaled = [scaler.transform(part.forecast) for part in (held_out, new)]
-    decider = DecisionRecalibrator(n_actions=ACTIONS, random_state=seed).fit(held_out.y, scaled[0])
+    decision = DecisionRecalibrator(n_actions=ACTIONS, random_state=seed).fit(held_out.y, scaled[0])
     forecasts = {
         "Base": new.forecast,
         "Temperature": scaled[1],
-        "Temperature + decision": decider.transform(scaled[1]),
+        "Temperature + decision": decision.transform(scaled[1]),
         "Auto": ClassRecalibrator(random_state=seed).fit(*held_out).transform(new.forecast),
     }
     tables = generator(seed, "costs").random((COST_TABLES, ACTIONS, len(new.forecast.classes)))
 
     def outcome(f: ClassForecast, costs: Array) -> dict[str, float]:
         losses = expected_loss(f, costs)
-        paid = costs[losses.argmin(axis=1), new.y]
-        gaps = paid - losses.min(axis=1)
-        return {"realised": paid.mean(), "gap": gaps.mean(), "standard_error": stats.sem(gaps)}
+        realised = costs[losses.argmin(axis=1), new.y]
+        gaps = realised - losses.min(axis=1)
+        return {"realised": realised.mean(), "gap": gaps.mean(), "standard_error": stats.sem(gaps)}
 
-    return {n: _gap(pd.DataFrame(outcome(f, t) for t in tables)) for n, f in forecasts.items()}
+    return {n: _loss_gap(pd.DataFrame(outcome(f, t) for t in tables)) for n, f in forecasts.items()}
 
 
-def _gap(decisions: pd.DataFrame) -> dict[str, float]:
+def _loss_gap(decisions: pd.DataFrame) -> dict[str, float]:
     """The mean gap from the predicted loss, and its chance level, as shares of the loss."""
     loss = decisions.realised.mean()
     chance = np.sqrt(2 / np.pi) * decisions.standard_error.mean()
@@ -115,9 +114,12 @@ def profits(
 
 
 def drift(held_out: Part, new: Part) -> Scores:
-    """Orders each product's quantile at ``SERVICE``, which its costs make the best order."""
-    levels, found = PERCENTILES[4::5], []
-    stretches = np.array_split(np.arange(len(new.y)), max(len(new.y) // STRETCH, 1))
+    """Each method's calibration, cost and stock-outs when ordering for a newsvendor.
+
+    The optimal order is each product's quantile at ``SERVICE_LEVEL``.
+    """
+    levels, records = PERCENTILES[4::5], []
+    months = np.array_split(np.arange(len(new.y)), max(len(new.y) // MONTH, 1))
     for d in range(new.y.shape[1]):
         past, y, f = (held_out.y[:, d], held_out.forecast.marginal(d)), new.y[:, d], new.forecast
         online = OnlineRecalibrator(levels=levels)
@@ -127,48 +129,49 @@ def drift(held_out: Part, new: Part) -> Scores:
             "Once": ConformalRecalibrator(levels=levels).fit(*past).transform(f.marginal(d)),
             "Online": online.replay(y, f.marginal(d)),
         }
-        for name, own in forecasts.items():
-            test = metrics.calibration_test(y, own, levels=levels)
-            short = y > own.quantile(SERVICE)[:, 0]
+        for name, forecast in forecasts.items():
+            test = metrics.calibration_test(y, forecast, levels=levels)
+            short = y > forecast.quantile(SERVICE_LEVEL)[:, 0]
             scores = {"error": test.error, "error_expected": test.expected, "short": short.mean()}
-            scores["cost"] = metrics.check_score(y, own, levels=[SERVICE])
-            scores |= {f"short_{k}": short[days].mean() for k, days in enumerate(stretches)}
-            found.append(scores | {"method": name})
-    return pd.DataFrame(found).groupby("method", sort=False).mean().to_dict("index")
+            scores["cost"] = metrics.check_score(y, forecast, levels=[SERVICE_LEVEL])
+            scores |= {f"short_{k}": short[days].mean() for k, days in enumerate(months)}
+            records.append(scores | {"method": name})
+    return pd.DataFrame(records).groupby("method", sort=False).mean().to_dict("index")
 
 
 def rankings(past: Array, new: Part) -> Scores:
-    """How well each metric, on half of the rows, ranks equally accurate forecasters on the other.
+    """Spearman's correlation of each metric on half of the rows with each task's loss on the rest.
 
-    They share one median. Results are Spearman's correlations, and ``mean`` is over the tasks.
+    It is taken over forecasters that share one median. ``mean`` averages the tasks.
     """
     mean, std = new.forecast.mean[:, None], new.forecast.std[:, None]
     first, second = np.array_split(np.arange(len(mean)), 2)
-    spreads, marks = (std, np.sqrt(np.mean(std**2))), np.quantile(past, [0.1, 0.9])
+    spreads, thresholds = (std, np.sqrt(np.mean(std**2))), np.quantile(past, [0.1, 0.9])
     measured, losses = [], []
     for scale, shape, spread in product(SCALES, SHAPES, spreads):
         f = QuantileForecast(mean + scale * spread * shape, PERCENTILES)
-        y, seen = new.y[first], f[first]
+        y, forecast = new.y[first], f[first]
         general = {
-            "Calibration error": metrics.calibration_error(y, seen),
-            "Threshold error": threshold_calibration_error(y, seen),
-            "Sharpness": metrics.sharpness(seen),
-            "CRPS": metrics.crps(y, seen),
+            "Calibration error": metrics.calibration_error(y, forecast),
+            "Threshold error": threshold_calibration_error(y, forecast),
+            "Sharpness": metrics.sharpness(forecast),
+            "CRPS": metrics.crps(y, forecast),
         }
-        measured.append(general | _losses(y, seen, marks))
-        losses.append(_losses(new.y[second], f[second], marks))
+        measured.append(general | _task_losses(y, forecast, thresholds))
+        losses.append(_task_losses(new.y[second], f[second], thresholds))
     table = pd.DataFrame(measured).rank()
     rho = pd.DataFrame({t: table.corrwith(loss.rank()) for t, loss in pd.DataFrame(losses).items()})
     rho = rho.fillna(0)
-    tasks, own = rho.loc[list(TASKS)].to_numpy(), np.eye(len(TASKS), dtype=bool)
+    tasks, diagonal = rho.loc[list(TASKS)].to_numpy(), np.eye(len(TASKS), dtype=bool)
     return rho.assign(mean=rho.mean(axis=1)).to_dict("index") | {
-        "Same task": {"mean": tasks[own].mean()},
-        "Other tasks": {"mean": tasks[~own].mean()},
+        "Same task": {"mean": tasks[diagonal].mean()},
+        "Other tasks": {"mean": tasks[~diagonal].mean()},
     }
 
 
-def _losses(y: Array, f: Forecast, marks: Array) -> dict[str, float]:
-    low, high = ThresholdDecision(marks[0], 0.1, 0.9), ThresholdDecision(marks[1], 0.9, 0.1)
+def _task_losses(y: Array, f: Forecast, thresholds: Array) -> dict[str, float]:
+    low = ThresholdDecision(thresholds[0], 0.1, 0.9)
+    high = ThresholdDecision(thresholds[1], 0.9, 0.1)
     order = metrics.check_score(y, f, levels=[0.95])
-    found = low.loss_gap(y, f).realised, high.loss_gap(y, f).realised, order
-    return dict(zip(TASKS, found, strict=True))
+    losses = low.loss_gap(y, f).realised, high.loss_gap(y, f).realised, order
+    return dict(zip(TASKS, losses, strict=True))

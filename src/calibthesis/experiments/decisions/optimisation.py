@@ -15,7 +15,7 @@ from calibthesis.experiments.shared.fitting import Part
 from calibthesis.forecasts import Forecast, GaussianForecast, QuantileForecast
 from calibthesis.recalibrate import IsotonicRecalibrator
 
-_START, _CANDIDATES, _KEPT = 5, 1000, 200
+_INITIAL_POINTS, _CANDIDATES, _SCORED_CANDIDATES = 5, 1000, 200
 
 
 def _branin(u: Array) -> Array:
@@ -53,9 +53,9 @@ KERNELS = {
 def minimise(
     name: str, kernel: str, recalibrate: bool, steps: int, seed: int
 ) -> tuple[Array, Part]:
-    """Follows expected improvement. Returns each step's regret, and some of the last forecasts."""
+    """The regret after each step of expected improvement, and some of the last forecasts."""
     (function, dim), rng = FUNCTIONS[name], generator(seed, f"optimisation of {name}")
-    x, regrets = rng.random((_START, dim)), []
+    x, regrets = rng.random((_INITIAL_POINTS, dim)), []
     for _ in range(steps):
         y, candidates = function(x), rng.random((_CANDIDATES, dim))
         scale = Scale.of(y)
@@ -65,11 +65,12 @@ def minimise(
         # Where no percentile promises an improvement, the lowest one breaks the tie.
         x = np.vstack([x, candidates[np.lexsort((quantiles[:, 0], -improvement))[0]]])
         regrets.append(function(x).min())
-    kept = QuantileForecast(quantiles[:_KEPT, 4::5], PERCENTILES[4::5])
-    return np.array(regrets), Part(scale.remove(function(candidates[:_KEPT])), kept)
+    kept = QuantileForecast(quantiles[:_SCORED_CANDIDATES, 4::5], PERCENTILES[4::5])
+    return np.array(regrets), Part(scale.remove(function(candidates[:_SCORED_CANDIDATES])), kept)
 
 
 def _surrogate(x: Array, y: Array, candidates: Array, kernel: str, recalibrate: bool) -> Forecast:
+    """The posterior at the candidates. Recalibration uses closed-form leave-one-out forecasts."""
     with warnings.catch_warnings(action="ignore"):  # a few points often push a scale to its bound
         process = GaussianProcessRegressor(KERNELS[kernel], alpha=1e-6).fit(x, y)
         forecast = GaussianForecast(*process.predict(candidates, return_std=True))

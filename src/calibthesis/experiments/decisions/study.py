@@ -12,59 +12,68 @@ from sklearn.naive_bayes import GaussianNB
 
 from calibthesis import metrics
 from calibthesis.data.joint import daily_demand
-from calibthesis.data.load import load_regression, load_table
+from calibthesis.data.load import load_table
 from calibthesis.experiments.decisions import measures
 from calibthesis.experiments.decisions.optimisation import FUNCTIONS, KERNELS, minimise
-from calibthesis.experiments.shared.fitting import Part, Run, Table, fit_all, folded
+from calibthesis.experiments.shared.fitting import Part, Table, fit_all, load_folds
 from calibthesis.experiments.shared.recipes import JOINT_METHODS
+from calibthesis.experiments.shared.trials import Replicate, Run
 from calibthesis.parametric import GaussianRegressor
 from calibthesis.pipeline.estimates import by_method, tidy
 
-SHARES = (0.45, 0.15, 0.4)  # outside the test fold: training, stopping, recalibration
+SHARES = (0.45, 0.15, 0.4)  # outside the test fold: training, validation, recalibration
 PERIODS = (0.45, 0.1, 0.2)  # the same parts in order of time; the remaining days are tested
 CLASSES = 4
 
-Fits = dict[tuple[str, int], list[Part]]  # for each replicate: stopping, recalibration, test
+Fits = dict[Replicate, list[Part]]  # the forecasts for recalibration, and for testing
 
 
 def networks(
     run: Run, names: Sequence[str], max_rows: int | None, folds: int, seed: int, **training: Any
 ) -> Fits:
-    tables = folded({n: load_regression(n, max_rows) for n in names}, folds, SHARES, seed)
-    fits = fit_all(run, tables, {"Base": partial(GaussianRegressor, **training)}, seed)
-    return {(name, k): parts for (name, _, k), parts in fits.items()}
+    """A Gaussian network's forecasts on each fold of each table."""
+    tables = load_folds(names, max_rows, folds, SHARES, seed)
+    fits = fit_all(run, tables, {"Base": GaussianRegressor}, seed, **training)
+    return {Replicate(key.dataset, key.seed): parts for key, (_, *parts) in fits.items()}
 
 
 def umbrellas(run: Run, fits: Fits, rows: int, seeds: range) -> pd.DataFrame:
-    pairs = {("simulated", s): [measures.overeager(rows, 2 * s + i) for i in (0, 1)] for s in seeds}
-    pairs |= {key: parts[1:] for key, parts in fits.items()}
-    found = by_method(
-        run("umbrellas", {k: partial(measures.umbrellas, *p) for k, p in pairs.items()})
-    )
-    return found.assign(kind=np.where(found.dataset == "simulated", "simulated", "real"))
+    """The loss gaps of threshold decisions, for a simulated forecaster and for the networks."""
+    simulated = {
+        Replicate("simulated", s): [measures.overeager(rows, 2 * s + i) for i in (0, 1)]
+        for s in seeds
+    }
+    trials = {key: partial(measures.umbrellas, *parts) for key, parts in (simulated | fits).items()}
+    scores = by_method(run("umbrellas", trials))
+    return scores.assign(kind=np.where(scores.dataset == "simulated", "simulated", "real"))
 
 
 def rankings(run: Run, fits: Fits) -> pd.DataFrame:
-    trials = {key: partial(measures.rankings, parts[1].y, parts[2]) for key, parts in fits.items()}
+    """How well each metric ranks forecasters by their loss on each task."""
+    trials = {
+        key: partial(measures.rankings, held_out.y, test) for key, (held_out, test) in fits.items()
+    }
     return by_method(run("rankings", trials))
 
 
 def classes(
     run: Run, names: Sequence[str], max_rows: int | None, folds: int, seed: int
 ) -> pd.DataFrame:
-    """Each table's target is cut at its quartiles."""
-    loaded = {name: load_regression(name, max_rows) for name in names}
-    cut = {n: (X, pd.qcut(y, CLASSES, labels=False)) for n, (X, y) in loaded.items()}
+    """The loss gaps of two classifiers, which predict the quartile of each table's target."""
+    tables = {
+        name: table._replace(y=pd.qcut(table.y, CLASSES, labels=False))
+        for name, table in load_folds(names, max_rows, folds, (0.5, 0.5), seed).items()
+    }
+    keys = [Replicate(name, k) for name, k in product(tables, range(folds))]
     forest = RandomForestClassifier(30, min_samples_leaf=10, random_state=seed)
     frames = []
     for name, model in {"Naive Bayes": GaussianNB(), "Forest": forest}.items():
-        tables = folded(cut, folds, (0.5, 0.5), seed)
-        keys = product(tables, range(folds))
-        fits = run(name, {(n, k): partial(measures.classify, model, tables[n], k) for n, k in keys})
+        fits = {k: partial(measures.classify, model, tables[k.dataset], k.seed) for k in keys}
         trials = {
-            k: partial(measures.costly_classes, p[0], p[1], seed + k[1]) for k, p in fits.items()
+            key: partial(measures.class_decisions, held_out, test, seed + key.seed)
+            for key, (held_out, test) in run(name, fits).items()
         }
-        frames.append(by_method(run("their costs", trials)).assign(model=name))
+        frames.append(by_method(run("decisions", trials)).assign(model=name))
     return pd.concat(frames, ignore_index=True)
 
 
@@ -85,20 +94,26 @@ def orders(
     run: Run, tables: Mapping[str, Table], days: int | None, draws: int, seed: int, **training: Any
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The profits of every shop, and the bakeries' drift, over at most so many test days."""
-    fits = fit_all(run, tables, {"Base": partial(GaussianRegressor, **training)}, seed)
+    fits = fit_all(run, tables, {"Base": GaussianRegressor}, seed, **training)
     parts = {
-        int(name): (held_out, Part(new.y[:days], new.forecast[:days]))
-        for (name, _, _), (_, held_out, new) in fits.items()
+        int(key.dataset): (held_out, Part(new.y[:days], new.forecast[:days]))
+        for key, (_, held_out, new) in fits.items()
     }
     names = "Base", "Marginal", "Published", "Our ADJUST alone", "Ours"
-    earn = partial(measures.profits, {name: JOINT_METHODS[name] for name in names})
-    pasts = [table.y[table.splits[0][0]] for table in tables.values()]
-    profits = {("shops", k): partial(earn, pasts[k], *p, draws, seed + k) for k, p in parts.items()}
-    drifts = {("bakeries", k): partial(measures.drift, *p) for k, p in parts.items() if k}
+    profit_trial = partial(measures.profits, {name: JOINT_METHODS[name] for name in names})
+    training_demand = [table.y[table.splits[0][0]] for table in tables.values()]
+    profits = {
+        Replicate("shops", k): partial(profit_trial, training_demand[k], *p, draws, seed + k)
+        for k, p in parts.items()
+    }
+    drifts = {
+        Replicate("bakeries", k): partial(measures.drift, *p) for k, p in parts.items() if k > 0
+    }
     return by_method(run("orders", profits)), by_method(run("drift", drifts))
 
 
 def searches(run: Run, steps: int, seeds: range) -> pd.DataFrame:
+    """The final regret and calibration error of Bayesian optimisation, by kernel and function."""
     keys = product(KERNELS, FUNCTIONS, ("Base", "Isotonic"), seeds)
     trials = {
         (kernel, name, method, seed): partial(minimise, name, kernel, method != "Base", steps, seed)

@@ -1,1 +1,5 @@
-"""What only the chapter on joint calibration needs."""
+"""The chapter on joint calibration: its ``study``, ``figures`` and ``claims``.
+
+- ``measures``: the scores of one replicate.
+- ``rollout``: multi-step forecasts of river flows.
+"""

@@ -5,24 +5,24 @@ from functools import partial
 from calibthesis.experiments.hdr.measures import RHO
 from calibthesis.pipeline.claims import Claim, Of
 
-_simulated = partial(Claim, table="examples", replicate="sample")
-_drawn = partial(
-    _simulated,
+_simulated_claim = partial(Claim, table="examples", replicate="sample")
+_resampling_claim = partial(
+    _simulated_claim,
     source="Thesis Figure 2.3",
     figure="fig-hdr-repair",
     setting="From a round forecast of correlated targets",
     kind="same",
     margin=0.1,
 )
-_proposition = partial(_simulated, figure="hdr-propositions", kind="same", margin=0.01)
-_real = partial(
+_proposition_claim = partial(_simulated_claim, figure="hdr-propositions", kind="same", margin=0.01)
+_real_claim = partial(
     Claim,
     table="real",
     figure="fig-hdr-real",
     setting="Over the real tables and both networks",
     replicate="fold",
 )
-_rivers = partial(
+_river_claim = partial(
     Claim,
     source="Thesis §2.3, on stand-in data",
     table="rollouts",
@@ -35,7 +35,7 @@ _rivers = partial(
 )
 
 MIRRORED = [
-    _simulated(
+    _simulated_claim(
         id="marginals-miss-dependence",
         source="Thesis Figure 2.2",
         statement="HDR calibration exposes a wrong dependence that marginal calibration misses.",
@@ -47,13 +47,13 @@ MIRRORED = [
     )
 ]
 REPAIR = [
-    _drawn(
+    _resampling_claim(
         id="adjust-supplies-dependence-without",
         statement="Resampling alone leaves the targets uncorrelated.",
         first=Of("the correlation of resampled draws", "Published, no ADJUST", "correlation"),
         second=Of("zero"),
     ),
-    _drawn(
+    _resampling_claim(
         id="adjust-supplies-dependence-with",
         statement="ADJUST gives the draws the true correlation.",
         first=Of("the correlation of adjusted, resampled draws", "Published", "correlation"),
@@ -62,8 +62,8 @@ REPAIR = [
 ]
 
 
-def _within_chance(number: int, statement: str, setting: str) -> Claim:
-    return _proposition(
+def _calibrated_claim(number: int, statement: str, setting: str) -> Claim:
+    return _proposition_claim(
         id=f"hdr-proposition-{number}",
         source=f"Thesis §2.3, Proposition {number}",
         statement=statement,
@@ -74,12 +74,12 @@ def _within_chance(number: int, statement: str, setting: str) -> Claim:
 
 
 PROPOSITIONS = [
-    _within_chance(
+    _calibrated_claim(
         1,
         "The true distribution is calibrated under every projection.",
         "For a true forecast under four projections",
     ),
-    _proposition(
+    _proposition_claim(
         id="hdr-proposition-2",
         source="Thesis §2.3, Proposition 2",
         statement="HDR calibration is calibration under the projection by the density.",
@@ -87,19 +87,19 @@ PROPOSITIONS = [
         first=Of("the mean gap between the two reliability curves", "Proposition 2", "gap"),
         second=Of("zero"),
     ),
-    _within_chance(
+    _calibrated_claim(
         3,
         "The recalibration map makes the projected forecast calibrated.",
         "On new rows after recalibration",
     ),
-    _within_chance(
+    _calibrated_claim(
         4,
         "The resampled draws are HDR calibrated.",
         "When new rows are ranked among the resampled draws",
     ),
 ]
 REAL = [
-    _real(
+    _real_claim(
         id="hdr-recalibration-calibrates-base",
         source="Thesis §2.3.5",
         statement="HDR recalibration improves HDR calibration.",
@@ -107,7 +107,7 @@ REAL = [
         second=Of("that of the published recipe", "Published", "hdr_error"),
         margin=0.01,
     ),
-    _real(
+    _real_claim(
         id="hdr-recalibration-calibrates-marginal",
         source="Thesis §2.3.5",
         statement="HDR recalibration calibrates regions better than the marginal method does.",
@@ -115,7 +115,7 @@ REAL = [
         second=Of("that of the published recipe", "Published", "hdr_error"),
         margin=0.01,
     ),
-    _real(
+    _real_claim(
         id="hdr-recalibration-calibrates-ours",
         source="Thesis §2.3.5",
         statement="Radial recalibration leaves no HDR error beyond chance.",
@@ -125,7 +125,7 @@ REAL = [
         second=Of("the error of chance", "Ours", "pooled_expected"),
         margin=0.01,
     ),
-    _real(
+    _real_claim(
         id="adjust-helps",
         source="Thesis §2.3.5.2",
         statement="Adjusting the density first gives more accurate draws.",
@@ -136,7 +136,7 @@ REAL = [
         ratio=True,
         margin=0.03,
     ),
-    _real(
+    _real_claim(
         id="adjust-helps-ours",
         source="Thesis §2.3.5.2",
         statement="Our ADJUST gives more accurate draws.",
@@ -148,12 +148,12 @@ REAL = [
     ),
 ]
 RIVERS = [
-    _rivers(
+    _river_claim(
         id="hdr-helps-dynamics",
         statement="HDR recalibration improves a dynamics model's rollouts.",
         second=Of("that of the published recipe", "Published", "energy_48"),
     ),
-    _rivers(
+    _river_claim(
         id="hdr-helps-dynamics-ours",
         statement="Radial recalibration improves a dynamics model's rollouts.",
         recipe="ours",

@@ -9,9 +9,15 @@ from matplotlib.figure import Figure
 
 from calibthesis import metrics
 from calibthesis._checks import Array
-from calibthesis.experiments.hdr.measures import RESAMPLERS, RHO, by_level_sets, gaussian, repaired
+from calibthesis.experiments.hdr.measures import (
+    RESAMPLERS,
+    RHO,
+    gaussian,
+    hdr_projection,
+    recalibrate,
+)
 from calibthesis.experiments.hdr.rollout import STEP, STEPS
-from calibthesis.experiments.shared.pictures import dots, margin
+from calibthesis.experiments.shared.plotting import contrasts, dot_plot, means, shade_margin
 from calibthesis.forecasts import JointForecast
 from calibthesis.pipeline.estimates import level, ratio
 from calibthesis.plots import plot_reliability
@@ -31,10 +37,10 @@ COLOURS = {
 def mirrored(rows: int) -> Figure:
     y, forecast = gaussian(rows, rho=RHO).sample(1, 0)[:, 0], gaussian(rows, rho=-RHO)
     figure, grid = plt.subplots(2, 2, figsize=(0.8 * WIDTH, 5.6))
-    _cloud(grid[0, 0], y, forecast, BLUE, "Draws")
+    _scatter(grid[0, 0], y, forecast, BLUE, "Draws")
     for d, style in enumerate(("-", "--")):
         plot_reliability(*metrics.project(y, forecast, d), ax=grid[0, 1], color=BLUE, ls=style)
-    _cloud(grid[1, 0], y, forecast, BLUE, "50% and 90% regions", regions=True)
+    _scatter(grid[1, 0], y, forecast, BLUE, "50% and 90% regions", regions=True)
     plot_reliability(y, forecast, ax=grid[1, 1], color=BLUE)
     grid[0, 1].set_title("Each target alone")
     grid[1, 1].set_title("HDR calibration")
@@ -48,10 +54,10 @@ def repair(rows: int) -> Figure:
     for (left, middle, right), (name, method), title in zip(
         grid, RESAMPLERS.items(), ("Regions as given", "Regions after ADJUST"), strict=True
     ):
-        after, colour = repaired(method, held_out, wide, wide), COLOURS[name]
-        _cloud(left, y, after.base, colour, title, regions=True)  # type: ignore[attr-defined]
-        _cloud(middle, y, after, colour, "Resampled draws")
-        plot_reliability(*by_level_sets(y, after), n_calibration=rows, ax=right, color=colour)
+        after, colour = recalibrate(method, held_out, wide, wide), COLOURS[name]
+        _scatter(left, y, after.base, colour, title, regions=True)  # type: ignore[attr-defined]
+        _scatter(middle, y, after, colour, "Resampled draws")
+        plot_reliability(*hdr_projection(y, after), n_calibration=rows, ax=right, color=colour)
         right.set_title("Their HDR calibration")
     return figure
 
@@ -74,13 +80,13 @@ def scales(rows: pd.DataFrame) -> Figure:
 def real(rows: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 4.2), sharey=True)
     bases = {str(base).replace(" ", "\n"): part for base, part in rows.groupby("base", sort=False)}
-    errors = {b: {m: level(part, "hdr_error", m) for m in COLOURS} for b, part in bases.items()}
-    energies = {b: {m: ratio(p, "energy", m, "Base") for m in COLOURS} for b, p in bases.items()}
-    dots(left, errors, COLOURS, "HDR error")
+    dot_plot(left, means(bases, "hdr_error", COLOURS), COLOURS, "HDR error")
     left.axvspan(0, level(rows, "hdr_expected", "Ours").mean, color="0.92", zorder=0)
     left.set_xlim(0)
-    dots(right, energies, COLOURS, "Energy score ÷ the base's")
-    margin(right, 1, 0.03)
+    dot_plot(
+        right, contrasts(bases, "energy", COLOURS, "Base"), COLOURS, "Energy score ÷ the base's"
+    )
+    shade_margin(right, 1, 0.03)
     figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
@@ -91,8 +97,8 @@ def rivers(rows: pd.DataFrame) -> Figure:
     for method in rows.method.unique():
         energies = [ratio(rows, f"energy_{h}", method, "Base") for h in hours]
         coverages = [level(rows, f"coverage_{h}", method) for h in hours]
-        for ax, found in zip(row, (energies, coverages), strict=True):
-            mean, low, high = np.transpose([(e.mean, e.low, e.high) for e in found])
+        for ax, estimates in zip(row, (energies, coverages), strict=True):
+            mean, low, high = np.transpose([(e.mean, e.low, e.high) for e in estimates])
             ax.plot(hours, mean, color=COLOURS[method], label=method)
             ax.fill_between(hours, low, high, color=COLOURS[method], alpha=0.12, linewidth=0)
     row[0].set(xlabel="Hours ahead", ylabel="Energy score ÷ the base's")
@@ -102,7 +108,7 @@ def rivers(rows: pd.DataFrame) -> Figure:
     return figure
 
 
-def _cloud(
+def _scatter(
     ax: Axes, y: Array, forecast: JointForecast, colour: str, title: str, regions: bool = False
 ) -> None:
     """Observations in black, beside the forecast's draws or its 50% and 90% regions."""

@@ -4,15 +4,15 @@ from functools import partial
 
 from calibthesis.pipeline.claims import Claim, Of
 
-_conjecture = partial(Claim, source="Thesis §3.2.2.1", recipe="ours", margin=0.01, replicate="seed")
-_scratch = partial(
-    _conjecture,
+_claim = partial(Claim, source="Thesis §3.2.2.1", recipe="ours", margin=0.01, replicate="seed")
+_scratch_claim = partial(
+    _claim,
     table="scratch",
     figure="language-fig-sizes",
     setting="Over three tiny transformers",
 )
-_downstream = partial(
-    _conjecture,
+_downstream_claim = partial(
+    _claim,
     table="downstream",
     figure="language-fig-downstream",
     setting="For a tiny transformer",
@@ -21,7 +21,7 @@ _LOG = Of("the log score's test loss in nats", "Log", "loss")
 _CHAMPION = Of("the better learned score's", "Champion", "loss")
 
 COST = [
-    _conjecture(
+    _claim(
         id=f"language-low-rank-costs-little-time{suffix}",
         source="Thesis §3.2.2.1, point 2",
         statement=f"{words} adds little time, even on a large vocabulary.",
@@ -42,7 +42,7 @@ COST = [
 ]
 SCRATCH = [
     *(
-        _scratch(
+        _scratch_claim(
             id=f"language-faster-per-{unit}",
             statement=f"A learned asymmetric utility speeds up training, per {unit}.",
             first=Of(f"the log score's count of {unit}s to its halfway loss", "Log", f"{unit}s"),
@@ -52,13 +52,13 @@ SCRATCH = [
         )
         for unit in ("step", "second")
     ),
-    _scratch(
+    _scratch_claim(
         id="language-better-optimum",
         statement="A learned asymmetric utility leads to a better model.",
         first=_LOG,
         second=_CHAMPION,
     ),
-    _scratch(
+    _scratch_claim(
         id="language-better-optimum-trend",
         source="Ours, for Thesis §3.2.2.1",
         statement="A learned utility fares better against the log score in a larger, longer run.",
@@ -71,14 +71,14 @@ DOWNSTREAM = [
     claim
     for suffix, method, kind in [("", "Written", "written"), ("-learned", "Learned", "learned")]
     for claim in (
-        _downstream(
+        _downstream_claim(
             id=f"language-importance-can-be-encoded{suffix}",
             statement=f"A {kind} utility can encode that some tokens matter more.",
             where={"aim": "important"},
             first=Of("the log score's loss in nats on important tokens", "Log", "important"),
             second=Of(f"the {kind} score's", method, "important"),
         ),
-        _downstream(
+        _downstream_claim(
             id=f"language-semantics-can-be-encoded{suffix}",
             source="Thesis §3.2.2.1, point 1",
             statement=f"A {kind} utility that knows which tokens are alike gives nearer guesses.",
@@ -91,7 +91,7 @@ DOWNSTREAM = [
     )
 ]
 ADAPTATION = [
-    _conjecture(
+    _claim(
         id="language-better-adaptation",
         statement="A learned asymmetric utility adapts a pretrained model better.",
         table="adaptation",

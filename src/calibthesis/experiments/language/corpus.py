@@ -1,7 +1,7 @@
-"""Text cut into tokens, and what the training part says about each token."""
+"""Tokenised text, and each token's statistics in the training set."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,16 @@ from calibthesis.experiments.shared.splits import random_split
 from calibthesis.language import principal_directions
 
 SHARES = (0.8, 0.1, 0.1)  # of the documents: training, validation, test
-IMPORTANT = 0.05  # of the running text
-FEWEST = 20  # documents that hold an important token
+IMPORTANT_SHARE = 0.05  # of the running text
+MIN_DOCUMENTS = 20  # documents that hold an important token
 
-Rows: TypeAlias = tuple[
-    Array, Array
-]  # a model's inputs for each window, and the classes to predict
+
+class Rows(NamedTuple):
+    inputs: Array  # for each window
+    targets: Array  # the classes to predict
+
+    def first(self, count: int) -> "Rows":
+        return Rows(self.inputs[:count], self.targets[:count])
 
 
 @dataclass(frozen=True)
@@ -37,16 +41,22 @@ class Corpus:
 
 
 def build_corpus(
-    documents: pd.DataFrame, model: Pretrained, vocabulary: int, context: int, rank: int, own: bool
+    documents: pd.DataFrame,
+    model: Pretrained,
+    vocabulary: int,
+    context: int,
+    rank: int,
+    own_vocabulary: bool,
 ) -> Corpus:
-    """Learns its ``own`` lower-case vocabulary of this size from the training part.
+    """The documents as windows of tokens, split for training, validation and testing.
 
-    Or else it takes the model's, and predicts only the commonest tokens. The rest have class -100.
+    With ``own_vocabulary``, a lower-case BPE vocabulary is learned from the training set. Otherwise
+    the model's is used, and only its commonest tokens are predicted: the rest have the class -100.
     """
     parts = [documents.iloc[rows] for rows in random_split(documents[["text"]], SHARES, 0)]
-    texts = [(part.text.str.lower() if own else part.text).tolist() for part in parts]
-    theirs = model.tokenizer().backend_tokenizer
-    tokenizer = _byte_pairs(texts[0], vocabulary) if own else theirs
+    texts = [(part.text.str.lower() if own_vocabulary else part.text).tolist() for part in parts]
+    pretrained = model.tokenizer().backend_tokenizer
+    tokenizer = _train_bpe(texts[0], vocabulary) if own_vocabulary else pretrained
     size = tokenizer.get_vocab_size()
     encoded = [
         [e.ids for e in tokenizer.encode_batch_fast(part, add_special_tokens=False)]
@@ -56,23 +66,23 @@ def build_corpus(
     tokens = np.sort(np.argsort(-counts, kind="stable")[:vocabulary])
     classes, words = np.full(size, -100), [tokenizer.decode([token]) for token in tokens]
     classes[tokens] = range(len(tokens))
-    pieces = [theirs.encode(word, add_special_tokens=False).ids for word in words]
+    pieces = [pretrained.encode(word, add_special_tokens=False).ids for word in words]
     present = [np.unique(ids) for ids in encoded[0]]  # a name is repeated, but tells nothing more
     labels = np.repeat(parts[0].label.to_numpy(), list(map(len, present)))
-    telling = np.argsort(
-        -_information(labels, np.concatenate(present), size)[tokens], kind="stable"
+    informative = np.argsort(
+        -_information_gain(labels, np.concatenate(present), size)[tokens], kind="stable"
     )
     windows = [_windows(np.concatenate(part), context) for part in encoded]
-    train, validation, test = ((w[:, :-1].copy(), classes[w[:, 1:]]) for w in windows)
+    train, validation, test = (Rows(w[:, :-1].copy(), classes[w[:, 1:]]) for w in windows)
     return Corpus(
         train,
         validation,
         test,
         tokens,
         counts[tokens],
-        important=_first_share(telling, counts[tokens], IMPORTANT),
+        important=_first_share(informative, counts[tokens], IMPORTANT_SHARE),
         directions=principal_directions(_embeddings(model, pieces), rank),
-        examples=[word for i in telling[:50] if (word := words[i].strip()).isalpha()][:6],
+        examples=[word for i in informative[:50] if (word := words[i].strip()).isalpha()][:6],
     )
 
 
@@ -82,17 +92,18 @@ def _embeddings(model: Pretrained, pieces: list[list[int]]) -> Array:
     return torch.stack([table[piece or [0]].mean(0) for piece in pieces]).numpy()
 
 
-def _information(labels: Array, tokens: Array, size: int) -> Array:
-    """KL(label given the token ‖ label), for each token that is common enough to tell."""
+def _information_gain(labels: Array, tokens: Array, size: int) -> Array:
+    """KL(label given the token ‖ label) for each token, or 0 if it is too rare to estimate."""
     joint = pd.DataFrame({"token": tokens, "label": labels}).value_counts().reset_index()
     counts = np.bincount(tokens, minlength=size)
-    given = joint["count"] / counts[joint.token]
+    posterior = joint["count"] / counts[joint.token]
     prior = joint.groupby("label")["count"].transform("sum") / len(tokens)
-    return np.bincount(joint.token, xlogy(given, given / prior), size) * (counts >= FEWEST)
+    gain = np.bincount(joint.token, xlogy(posterior, posterior / prior), size)
+    return np.where(counts >= MIN_DOCUMENTS, gain, 0)
 
 
 def _first_share(order: Array, counts: Array, share: float) -> Array:
-    """Marks the first tokens in this order, until they make up this share of the text."""
+    """A mask of the first tokens in this order that together make up this share of the text."""
     before = np.cumsum(counts[order]) - counts[order]
     return np.isin(np.arange(len(counts)), order[before < share * counts.sum()])
 
@@ -102,7 +113,7 @@ def _windows(tokens: Array, context: int) -> Array:
     return np.random.default_rng(0).permutation(windows).astype(np.int32)
 
 
-def _byte_pairs(texts: list[str], size: int) -> Any:
+def _train_bpe(texts: list[str], size: int) -> Any:
     from tokenizers import ByteLevelBPETokenizer
 
     tokenizer = ByteLevelBPETokenizer()

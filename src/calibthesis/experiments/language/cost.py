@@ -23,22 +23,22 @@ TIMED_STEPS = 20
 def output_layer(
     vocabulary: int, width: int, tokens: int, rank: int, repeats: int, device: str
 ) -> pd.DataFrame:
-    """The seconds of the output layer and each loss, forward and backward."""
-    rng, where = generator(0, "cost"), resolve_device(device)
+    """The seconds for a forward and backward pass through the output layer and each loss."""
+    rng, target_device = generator(0, "cost"), resolve_device(device)
     hidden, head = (rng.standard_normal((n, width), np.float32) / 8 for n in (tokens, vocabulary))
-    layer = [torch.from_numpy(part).to(where).requires_grad_() for part in (hidden, head)]
-    target = torch.from_numpy(rng.integers(vocabulary, size=tokens)).to(where)
+    layer = [torch.from_numpy(part).to(target_device).requires_grad_() for part in (hidden, head)]
+    target = torch.from_numpy(rng.integers(vocabulary, size=tokens)).to(target_device)
     utilities = {
         "Log": Shannon(),
-        "Low rank": semantic_utility(head[:, :rank], rank=rank).to(where),
-        "Input-convex": convex_network_utility(head[:, :rank], rank=rank).to(where),
+        "Low rank": semantic_utility(head[:, :rank], rank=rank).to(target_device),
+        "Input-convex": convex_network_utility(head[:, :rank], rank=rank).to(target_device),
     }
 
     def step(G: Utility) -> None:
         torch.autograd.grad(linear_proper_loss(layer[0], layer[1], target, G), layer)
 
     rows = tidy(
-        ("noise", name, k, {"seconds": seconds(partial(step, G), where)})
+        ("noise", name, k, {"seconds": seconds(partial(step, G), target_device)})
         for k in range(-1, repeats)
         for name, G in utilities.items()
     )
@@ -49,13 +49,14 @@ def step_seconds(
     cases: Mapping[Any, tuple[Setting, Mapping[str, Utility]]], seeds: Sequence[int]
 ) -> dict[tuple[Any, str, int], float]:
     """The median time of a step of training, by case, method and seed. The methods take turns."""
-    found: dict[Any, float] = {}
+    medians: dict[Any, float] = {}
     for case, (setting, utilities) in cases.items():
-        short, where = replace(setting, steps=TIMED_STEPS), resolve_device(setting.device)
+        short, target_device = replace(setting, steps=TIMED_STEPS), resolve_device(setting.device)
         for seed in seeds:
             runs = {method: updates(short, G, 1e-3, seed) for method, G in utilities.items()}
             times = [
-                {m: seconds(r.__next__, where) for m, r in runs.items()} for _ in range(TIMED_STEPS)
+                {m: seconds(r.__next__, target_device) for m, r in runs.items()}
+                for _ in range(TIMED_STEPS)
             ]
-            found |= {(case, m, seed): time for m, time in pd.DataFrame(times).median().items()}
-    return found
+            medians |= {(case, m, seed): time for m, time in pd.DataFrame(times).median().items()}
+    return medians

@@ -1,4 +1,4 @@
-"""Learns a utility for next tokens, by differentiating through whole runs of training."""
+"""Learns a utility for next tokens, by unrolled differentiation through runs of training."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,33 +13,40 @@ from torch.nn.utils import parametrize
 from calibthesis._random import generator
 from calibthesis._training.device import resolve_device
 from calibthesis.experiments.language.corpus import Corpus
-from calibthesis.experiments.language.measures import aim_utility
+from calibthesis.experiments.language.measures import metric_utility
 from calibthesis.experiments.language.training import BETAS, Setting, start
 from calibthesis.scoring import ConvexSum, ProperLoss, Quadratic, Shannon, Utility, WeightedEntropy
 
-RATES = {"loss": 0.1, "important": 0.2, "distance": 0.2}  # a downstream G has further to go
-JUDGED = 64  # windows
+LEARNING_RATES = {
+    "loss": 0.1,
+    "important": 0.2,
+    "distance": 0.2,
+}  # a downstream G has further to go
+VALIDATION_WINDOWS = 64  # windows
 
 
 def learn(
-    setting: Setting, family: str, aim: str, rate: float, runs: int, horizon: int, seed: int
+    setting: Setting, family: str, metric: str, lr: float, runs: int, horizon: int, seed: int
 ) -> Utility:
-    """Each run trains a new model for ``horizon`` steps, and G descends its aim on other text."""
+    """The utility after ``runs`` steps of hypergradient descent on the validation ``metric``.
+
+    Each step trains a new model for ``horizon`` steps, and differentiates through them all.
+    """
     device = resolve_device(setting.device)
     G = _family(family, setting.corpus).to(device)
-    wanted = ProperLoss(aim_utility(aim, setting.corpus)).to(device)
-    turned = [weight for name, weight in G.named_parameters() if name.endswith("mixing")]
-    optimiser, rng = torch.optim.Adam(turned, betas=(0.7, 0.99)), generator(seed, "judged")
+    outer_loss = ProperLoss(metric_utility(metric, setting.corpus)).to(device)
+    hyperparameters = [weight for name, weight in G.named_parameters() if name.endswith("mixing")]
+    optimiser, rng = torch.optim.Adam(hyperparameters, betas=(0.7, 0.99)), generator(seed, "judged")
     for run in range(runs):
         model, batches = start(replace(setting, steps=horizon), seed + run)
-        rows = rng.permutation(len(setting.corpus.validation[0]))[:JUDGED]
+        rows = rng.permutation(len(setting.corpus.validation.inputs))[:VALIDATION_WINDOWS]
         x, y = (torch.tensor(part[rows], device=device) for part in setting.corpus.validation)
         with sdpa_kernel(SDPBackend.MATH), parametrize.cached():  # fused kernels differentiate once
-            weights = _unrolled(model, ProperLoss(G, utility_grad=True), batches, rate)
-            wanted(_logits(model, weights, x), y).backward(inputs=turned)
-        for weight in turned:  # one erratic run must not outweigh the rest
+            weights = _unrolled_adam(model, ProperLoss(G, utility_grad=True), batches, lr)
+            outer_loss(_logits(model, weights, x), y).backward(inputs=hyperparameters)
+        for weight in hyperparameters:  # one erratic run must not outweigh the rest
             weight.grad = nn.functional.normalize(weight.grad.nan_to_num(), dim=None)  # type: ignore
-        optimiser.param_groups[0]["lr"] = RATES[aim] * (1 - run / runs)
+        optimiser.param_groups[0]["lr"] = LEARNING_RATES[metric] * (1 - run / runs)
         optimiser.step()
         optimiser.zero_grad()
     for module in list(G.modules()):
@@ -48,17 +55,18 @@ def learn(
     return G.cpu()
 
 
-def _unrolled(model: Any, loss: ProperLoss, batches: list[tuple], rate: float) -> Tensor:
-    """Adam's steps on all the weights as one vector, whose end is a function of the loss."""
+def _unrolled_adam(model: Any, loss: ProperLoss, batches: list[tuple], lr: float) -> Tensor:
+    """The flattened weights after Adam's steps, as a differentiable function of the loss."""
     weights = nn.utils.parameters_to_vector(model.parameters())
-    mean = square = torch.zeros_like(weights)
-    for step, (share, x, y) in enumerate(batches, 1):
-        (slope,) = torch.autograd.grad(
+    first_moment = second_moment = torch.zeros_like(weights)
+    for step, (schedule, x, y) in enumerate(batches, 1):
+        (grad,) = torch.autograd.grad(
             loss(_logits(model, weights, x), y), weights, create_graph=True
         )
-        mean, square = slope.lerp(mean, BETAS[0]), (slope**2).lerp(square, BETAS[1])
-        size = rate * share * (1 - BETAS[1] ** step) ** 0.5 / (1 - BETAS[0] ** step)
-        weights = weights - size * mean * (square + 1e-16).rsqrt()
+        first_moment = grad.lerp(first_moment, BETAS[0])
+        second_moment = (grad**2).lerp(second_moment, BETAS[1])
+        step_size = lr * schedule * (1 - BETAS[1] ** step) ** 0.5 / (1 - BETAS[0] ** step)
+        weights = weights - step_size * first_moment * (second_moment + 1e-16).rsqrt()
     return weights
 
 
@@ -71,23 +79,23 @@ def _logits(model: Any, weights: Tensor, x: Tensor) -> Tensor:
 
 
 def _family(name: str, corpus: Corpus) -> Utility:
-    """It starts at equal weights, or with a weak term in the pretrained embeddings."""
+    """The initial utility: equal weights, or a weak quadratic term in the embeddings."""
     rarity = np.log(corpus.counts + 1.0)
     rarity = (np.average(rarity, weights=corpus.counts) - rarity) / 2
     features = np.column_stack([corpus.directions, rarity, 2.0 * corpus.important])
     size, rank = corpus.directions.shape
     if name == "Diagonal":
         G = WeightedEntropy(size)
-        return parametrize.register_parametrization(G, "raw_weights", _Shared(features))  # type: ignore
+        return parametrize.register_parametrization(G, "raw_weights", _LinearInFeatures(features))  # type: ignore
     term = Quadratic.from_factor(corpus.directions / 2)
-    parametrize.register_parametrization(term, "factor", _Shared(features, rank))
+    parametrize.register_parametrization(term, "factor", _LinearInFeatures(features, rank))
     return ConvexSum(Shannon(), term)
 
 
-class _Shared(nn.Module):
-    """Moves each token's parameters by a linear function of its features.
+class _LinearInFeatures(nn.Module):
+    """Adds a linear function of each token's features to its parameters.
 
-    A run sees most tokens too seldom to teach each one a parameter of its own.
+    A run sees most tokens too seldom to learn a separate parameter for each.
     """
 
     features: Tensor

@@ -11,15 +11,16 @@ import pandas as pd
 from calibthesis.data.pretrained import Pretrained
 from calibthesis.experiments.language import cost, learning, training
 from calibthesis.experiments.language.corpus import Corpus, Rows, build_corpus
-from calibthesis.experiments.language.measures import aim_utility, measure, steps_to
+from calibthesis.experiments.language.measures import measure, metric_utility, steps_to
 from calibthesis.experiments.language.training import Setting
-from calibthesis.experiments.language.transformer import Adapted, Transformer, last_states
+from calibthesis.experiments.language.transformer import AdaptedModel, Transformer, last_states
 from calibthesis.experiments.shared.search import search
+from calibthesis.experiments.shared.trials import Run, run_in_chunks, run_one
 from calibthesis.pipeline.estimates import tidy
 from calibthesis.scoring import ConvexSum, Shannon, Utility
 
 FAMILIES, STRENGTH = ("Diagonal", "Low rank"), "Written, its strength"
-# For each aim, the methods that are learned, and their families.
+# For each metric, the methods that are learned, and their families.
 LEARNED = {
     "loss": {family: family for family in FAMILIES},
     "important": {"Learned": "Diagonal"},
@@ -27,7 +28,12 @@ LEARNED = {
 }
 
 
-class Found(NamedTuple):
+class Case(NamedTuple):
+    dataset: str
+    size: str  # of the model
+
+
+class Comparison(NamedTuple):
     """``searches`` has a key for each method, and for the written score's strength."""
 
     scores: pd.DataFrame
@@ -36,7 +42,7 @@ class Found(NamedTuple):
     searches: dict[str, pd.Series]
 
 
-def untouched(setting: Setting, test: Rows) -> dict[str, float]:
+def initial_scores(setting: Setting, test: Rows) -> dict[str, float]:
     return measure(setting.build(0), test, setting.corpus)
 
 
@@ -44,7 +50,7 @@ def untouched(setting: Setting, test: Rows) -> dict[str, float]:
 class Study:
     """Searches and learning use seeds of their own. No two reported seeds share a test token."""
 
-    run: Any
+    run: Run
     seed: int
     seeds: int
     search_seeds: int
@@ -58,106 +64,105 @@ class Study:
         return self.run("text", {n: partial(build_corpus, t, **options) for n, t in texts.items()})
 
     def scratch(self, corpus: Corpus, size: Mapping[str, int]) -> Setting:
-        context = corpus.train[0].shape[1]
+        context = corpus.train.inputs.shape[1]
         build = partial(Transformer, corpus.counts, context, size["width"], size["layers"])
         return self._setting(build, corpus, size["steps"], self.test)
 
-    def adapting(self, corpus: Corpus, model: Pretrained, size: Mapping[str, int]) -> Setting:
-        """Stores the frozen model's states for one pass of training, and for the other parts."""
-        build = partial(Adapted, model, corpus.tokens, size["width"])
+    def adaptation(self, corpus: Corpus, model: Pretrained, size: Mapping[str, int]) -> Setting:
+        """The setting for an adapter, whose inputs are the frozen model's stored hidden states."""
+        build = partial(AdaptedModel, model, corpus.tokens, size["width"])
         setting = self._setting(build, corpus, size["steps"], size["test"])
         parts = {name: getattr(setting.corpus, name) for name in ("train", "validation", "test")}
-        parts["train"] = _first(corpus.train, size["steps"] * self.batch)
+        parts["train"] = corpus.train.first(size["steps"] * self.batch)
+        encode = partial(last_states, model, self.device)
         for name, (x, y) in parts.items():
-            trials = {
-                i: partial(last_states, model, self.device, x[i : i + 256])
-                for i in range(0, len(x), 256)
-            }
-            parts[name] = np.concatenate(list(self.run("states", trials).values())), y
+            parts[name] = Rows(np.concatenate(run_in_chunks(self.run, "states", encode, x, 256)), y)
         return replace(setting, corpus=replace(corpus, **parts))
 
     def learn(
-        self, setting: Setting, aims: Sequence[str], plan: Mapping[str, Any]
+        self, setting: Setting, metrics: Sequence[str], plan: Mapping[str, Any]
     ) -> dict[str, dict]:
-        """For each aim, the utilities learned on short runs, at the log score's best rate."""
+        """For each metric, the utilities learned at the log score's best learning rate."""
         rate = self._search(setting, "loss", {"Log": Shannon()}, plan["rate"])["Log"].idxmin()
         length = plan["runs"], plan["horizon"], self.seed + 2000
         trials = {
-            (aim, method): partial(learning.learn, setting, family, aim, float(rate), *length)
-            for aim in aims
-            for method, family in LEARNED[aim].items()
+            (metric, method): partial(learning.learn, setting, family, metric, float(rate), *length)
+            for metric in metrics
+            for method, family in LEARNED[metric].items()
         }
-        found = self.run("utilities", trials)
-        return {aim: {method: found[aim, method] for method in LEARNED[aim]} for aim in aims}
+        learned = self.run("utilities", trials)
+        return {metric: {m: learned[metric, m] for m in LEARNED[metric]} for metric in metrics}
 
     def compare(
         self,
         name: str,
         setting: Setting,
-        aim: str,
+        metric: str,
         learned: Mapping[str, Utility],
         start: float,
         curves: bool = False,
-    ) -> Found:
-        """The log score against the learned ones and, for a downstream aim, one written down.
+    ) -> Comparison:
+        """The scores of the log score, the learned utilities and any written-down one.
 
-        The loss halfway depends much on the learning rate, so ``curves`` all take the log score's.
+        The loss halfway depends much on the learning rate, so ``curves`` all use the log score's.
         """
         utilities = dict(learned)
-        searches = self._search(setting, aim, {"Log": Shannon()}, start)
+        searches = self._search(setting, metric, {"Log": Shannon()}, start)
         rate = float(searches["Log"].idxmin())
 
-        def written(strength: float) -> Utility:
-            return ConvexSum(Shannon(), aim_utility(aim, setting.corpus), weights=[1, strength])
+        def written(weight: float) -> Utility:
+            return ConvexSum(Shannon(), metric_utility(metric, setting.corpus), weights=[1, weight])
 
         def trial(_: str, strength: float, seed: int) -> partial:
-            return partial(training.validated, setting, written(strength), rate, seed)
+            return partial(training.validation_scores, setting, written(strength), rate, seed)
 
-        if aim != "loss":
-            searches |= search(
-                partial(self._aimed, aim), "strengths", trial, {STRENGTH: 4}, self._apart(), 4
-            )
+        if metric != "loss":
+            run = partial(self._run_for, metric)
+            searches |= search(run, "strengths", trial, {STRENGTH: 4}, self._search_seeds(), 4)
             utilities["Written"] = written(float(searches[STRENGTH].idxmin()))
-        searches |= self._search(setting, aim, utilities, rate)
+        searches |= self._search(setting, metric, utilities, rate)
         utilities = {"Log": Shannon()} | utilities
 
         def runs(rates: Mapping[str, Any]) -> dict[tuple[str, int], tuple]:
             trials = {
-                (m, k): partial(training.tested, setting, G, float(rates[m]), self.seed + k, test)
+                (m, k): partial(
+                    training.train_and_test, setting, G, float(rates[m]), self.seed + k, test
+                )
                 for k, test in enumerate(self._tests(setting.corpus))
                 for m, G in utilities.items()
             }
             return self.run("training", trials)
 
-        best = runs({method: own.idxmin() for method, own in searches.items()})
-        scores = tidy((name, m, k, own[0]) for (m, k), own in best.items())
-        paced = runs(dict.fromkeys(utilities, rate)) if curves else {}
-        return Found(scores, {key: own[1] for key, own in paced.items()}, utilities, searches)
+        best = runs({method: losses.idxmin() for method, losses in searches.items()})
+        scores = tidy((name, m, k, final) for (m, k), (final, _) in best.items())
+        at_same_rate = runs(dict.fromkeys(utilities, rate)) if curves else {}
+        losses = {key: curve for key, (_, curve) in at_same_rate.items()}
+        return Comparison(scores, losses, utilities, searches)
 
     def before(self, name: str, setting: Setting) -> pd.DataFrame:
         """The scores of the model that training starts from."""
         tests = enumerate(self._tests(setting.corpus))
-        found = self.run("start", {k: partial(untouched, setting, test) for k, test in tests})
-        return tidy((name, "Start", k, own) for k, own in found.items())
+        scores = self.run("start", {k: partial(initial_scores, setting, test) for k, test in tests})
+        return tidy((name, "Start", k, values) for k, values in scores.items())
 
     def convergence(
-        self, settings: Mapping[tuple[str, str], Setting], found: Mapping[tuple[str, str], Found]
+        self, settings: Mapping[Case, Setting], comparisons: Mapping[Case, Comparison]
     ) -> pd.DataFrame:
-        """Adds the steps and seconds to the log score's halfway loss. A key is a text and a size.
+        """The final scores, with the steps and seconds to reach the log score's halfway loss.
 
         The methods ``smallest`` and ``largest`` hold the champion's gain at those sizes.
         """
-        cases = {key: (setting, found[key].utilities) for key, setting in settings.items()}
+        cases = {key: (setting, comparisons[key].utilities) for key, setting in settings.items()}
         timing = partial(cost.step_seconds, cases, range(self.seeds))
-        times, parts = self.run("times", {0: timing}, timed=True)[0], []
-        for (name, size), own in found.items():
+        times, parts = run_one(self.run, "times", timing, timed=True), []
+        for (name, size), comparison in comparisons.items():
             speeds = []
-            for (method, k), curve in own.curves.items():
-                log = list(own.curves["Log", k].values())
+            for (method, k), curve in comparison.curves.items():
+                log = list(comparison.curves["Log", k].values())
                 steps = steps_to(curve, log[(len(log) - 1) // 2])
-                seconds = steps * times[(name, size), method, k]
+                seconds = steps * times[Case(name, size), method, k]
                 speeds.append((name, method, k, {"steps": steps, "seconds": seconds}))
-            parts.append(with_champion(own, tidy(speeds)).assign(size=size))
+            parts.append(with_champion(comparison, tidy(speeds)).assign(size=size))
         rows = pd.concat(parts, ignore_index=True)
         losses = rows[rows.metric == "loss"].pivot(
             index=["size", "dataset", "seed"], columns="method", values="value"
@@ -170,38 +175,31 @@ class Study:
         return pd.concat([rows, tidy(trend)], ignore_index=True)
 
     def _search(
-        self, setting: Setting, aim: str, utilities: Mapping[str, Utility], start: float
+        self, setting: Setting, metric: str, utilities: Mapping[str, Utility], start: float
     ) -> dict[str, pd.Series]:
         def trial(method: str, rate: float, seed: int) -> partial:
-            return partial(training.validated, setting, utilities[method], rate, seed)
+            return partial(training.validation_scores, setting, utilities[method], rate, seed)
 
-        starts = dict.fromkeys(utilities, start)
-        return search(partial(self._aimed, aim), "learning rates", trial, starts, self._apart())
+        run, starts = partial(self._run_for, metric), dict.fromkeys(utilities, start)
+        return search(run, "learning rates", trial, starts, self._search_seeds())
 
-    def _aimed(self, aim: str, title: str, trials: Mapping[Any, partial]) -> dict[Any, float]:
-        return {key: found[aim] for key, found in self.run(title, trials).items()}
+    def _run_for(self, metric: str, title: str, trials: Mapping[Any, partial]) -> dict[Any, float]:
+        return {key: scores[metric] for key, scores in self.run(title, trials).items()}
 
-    def _apart(self) -> range:
+    def _search_seeds(self) -> range:
         return range(self.seed + 1000, self.seed + 1000 + self.search_seeds)
 
     def _setting(self, build: Any, corpus: Corpus, steps: int, test: int) -> Setting:
-        validation, tests = (
-            _first(corpus.validation, self.validation),
-            _first(corpus.test, test * self.seeds),
-        )
-        cut = replace(corpus, validation=validation, test=tests)
+        validation = corpus.validation.first(self.validation)
+        cut = replace(corpus, validation=validation, test=corpus.test.first(test * self.seeds))
         return Setting(build, cut, steps, self.batch, self.device, self.bfloat16)
 
     def _tests(self, corpus: Corpus) -> list[Rows]:
-        return list(zip(*(np.array_split(part, self.seeds) for part in corpus.test), strict=True))
+        return list(map(Rows, *(np.array_split(part, self.seeds) for part in corpus.test)))
 
 
-def with_champion(found: Found, *more: pd.DataFrame) -> pd.DataFrame:
-    """Repeats the rows of the family that did better in the search, as the method *Champion*."""
-    rows = pd.concat([found.scores, *more], ignore_index=True)
-    best = min(FAMILIES, key=lambda method: found.searches[method].min())
+def with_champion(comparison: Comparison, *more: pd.DataFrame) -> pd.DataFrame:
+    """The scores, with those of the family that validated best repeated as *Champion*."""
+    rows = pd.concat([comparison.scores, *more], ignore_index=True)
+    best = min(FAMILIES, key=lambda method: comparison.searches[method].min())
     return pd.concat([rows, rows[rows.method == best].assign(method="Champion")], ignore_index=True)
-
-
-def _first(rows: Rows, count: int) -> Rows:
-    return rows[0][:count], rows[1][:count]

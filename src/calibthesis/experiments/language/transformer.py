@@ -16,14 +16,14 @@ class Transformer(nn.Module):
         super().__init__()
         with torch_seed(seed):
             self.tokens = nn.Parameter(torch.randn(len(counts), width) / 4)
-            self.places = nn.Parameter(torch.randn(context, width) / 16)
+            self.positions = nn.Parameter(torch.randn(context, width) / 16)
             self.blocks = nn.Sequential(*(_Block(width) for _ in range(layers)))
         self.norm = nn.LayerNorm(width)
         self.head = nn.Parameter(torch.zeros(len(counts), width))
         self.bias = nn.Parameter(torch.tensor(counts + 1.0).float().log())
 
     def forward(self, tokens: Tensor) -> Tensor:
-        hidden = nn.functional.embedding(tokens, self.tokens) + self.places[: tokens.shape[1]]
+        hidden = nn.functional.embedding(tokens, self.tokens) + self.positions[: tokens.shape[1]]
         return self.norm(self.blocks(hidden))
 
 
@@ -33,20 +33,20 @@ class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.heads = max(1, width // 32)
-        self.read = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.write, down = nn.Linear(width, width), nn.Linear(4 * width, width)
+        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.projection, down = nn.Linear(width, width), nn.Linear(4 * width, width)
         self.mlp = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.ReLU(), down)
-        for weight in (*self.write.parameters(), *down.parameters()):
+        for weight in (*self.projection.parameters(), *down.parameters()):
             nn.init.zeros_(weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.read(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        seen = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        x = x + self.write(seen.transpose(1, 2).flatten(2))
+        query, key, value = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        x = x + self.projection(attended.transpose(1, 2).flatten(2))
         return x + self.mlp(x)
 
 
-class Adapted(nn.Module):
+class AdaptedModel(nn.Module):
     """A small network that corrects a pretrained model's last hidden state, and a bias.
 
     It reads what :func:`last_states` stored. The output layer is frozen, and cut to ``tokens``.
@@ -59,15 +59,16 @@ class Adapted(nn.Module):
         self.register_buffer("head", model.language_model().get_output_embeddings().weight[tokens])
         self.bias = nn.Parameter(torch.zeros(len(tokens)))
         with torch_seed(seed):
-            self.read = nn.Linear(self.head.shape[1], width)
-        self.write = nn.Parameter(torch.zeros(width, self.head.shape[1]))
+            self.down = nn.Linear(self.head.shape[1], width)
+        self.up = nn.Parameter(torch.zeros(width, self.head.shape[1]))
 
     def forward(self, states: Tensor) -> Tensor:
-        tamed = states.float().clamp(-3, 3)  # a few coordinates are huge, and would drown the rest
-        return states + nn.functional.gelu(self.read(tamed)) @ self.write
+        clipped = states.float().clamp(-3, 3)  # a few huge coordinates would drown the rest
+        return states + nn.functional.gelu(self.down(clipped)) @ self.up
 
 
 def last_states(model: Pretrained, device: str, windows: Array) -> Array:
+    """The pretrained model's last hidden states for these windows, in half precision."""
     body = model.language_model(resolve_device(device)).base_model
     batches = torch.tensor(windows, device=body.device).split(32)
     return torch.cat([body(batch, use_cache=False)[0].half().cpu() for batch in batches]).numpy()

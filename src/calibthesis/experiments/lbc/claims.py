@@ -8,9 +8,9 @@ from typing import Any
 
 from calibthesis.pipeline.claims import Claim, Of
 
-_error = partial(Claim, ratio=True, margin=0.03)
-_sine = partial(
-    _error,
+_error_claim = partial(Claim, ratio=True, margin=0.03)
+_sine_claim = partial(
+    _error_claim,
     source="Slides, synthetic example",
     table="synthetic",
     figure="fig-sine",
@@ -18,51 +18,51 @@ _sine = partial(
     second=Of("LbC's", "LbC", "mse"),
     replicate="sample",
 )
-_real: Any = {"table": "real", "figure": "fig-lbc-real", "setting": "On the real tables"}
-_covers = partial(
-    Claim, source="Slides, summary", kind="same", margin=0.02, replicate="fold", **_real
+_REAL_TABLES: Any = {"table": "real", "figure": "fig-lbc-real", "setting": "On the real tables"}
+_coverage_claim = partial(
+    Claim, source="Slides, summary", kind="same", margin=0.02, replicate="fold", **_REAL_TABLES
 )
-_variant = partial(
-    _error,
+_variant_claim = partial(
+    _error_claim,
     table="variants",
     figure="lbc-ablations",
     setting="On the tables that test the options",
     replicate="fold",
 )
-_plot = partial(Claim, table="readings", figure="fig-dependence", replicate="refit")
-_heat = partial(
-    _plot,
+_plot_claim = partial(Claim, table="readings", figure="fig-dependence", replicate="refit")
+_temperature_claim = partial(
+    _plot_claim,
     source="Slides, power plant",
     setting="In the typical refit's plot for temperature",
     where={"dataset": "Temperature"},
 )
-_age = partial(
-    _plot,
+_age_claim = partial(
+    _plot_claim,
     source="Slides, insurance",
     setting="In the typical refit's plot for age",
     where={"dataset": "Age"},
 )
 
 SINES = [
-    _sine(
+    _sine_claim(
         id="lbc-beats-huber-symmetric",
         statement="Under symmetric noise LbC has a lower squared error than Huber's loss.",
         setting="Under Gaussian noise",
         where={"dataset": "symmetric"},
     ),
-    _sine(
+    _sine_claim(
         id="lbc-beats-huber-skewed",
         statement="Under asymmetric noise LbC has a lower squared error than Huber's loss.",
         setting="Under exponential noise",
         where={"dataset": "asymmetric"},
     ),
-    _sine(
+    _sine_claim(
         id="lbc-beats-huber-skewed-outliers",
         statement="With outliers too, LbC has a lower squared error than Huber's loss.",
         setting="Under exponential noise with outliers",
         where={"dataset": "asymmetric with outliers"},
     ),
-    _sine(
+    _sine_claim(
         id="lbc-beats-huber-skewed-by-far",
         statement="Under asymmetric noise LbC has under half of Huber's squared error.",
         setting="Under exponential noise",
@@ -71,22 +71,22 @@ SINES = [
     ),
 ]
 REAL = [
-    _error(
+    _error_claim(
         id="lbc-generalises-better",
         source="Slides, benchmarks and summary",
         statement="LbC generalises better than a standard network.",
         first=Of("the root mean squared error under ℓ2", "ℓ2", "rmse"),
         second=Of("LbC's", "LbC", "rmse"),
         replicate="fold",
-        **_real,
+        **_REAL_TABLES,
     ),
-    _covers(
+    _coverage_claim(
         id="lbc-is-calibrated",
         statement="LbC's intervals are well calibrated.",
         first=Of("LbC's mean gap in coverage over six levels", "LbC", "pooled_error"),
         second=Of("the gap of chance", "LbC", "pooled_expected"),
     ),
-    _covers(
+    _coverage_claim(
         id="lbc-is-calibrated-ours",
         statement="Once rescaled on held-out rows, LbC's intervals are well calibrated.",
         recipe="ours",
@@ -95,14 +95,14 @@ REAL = [
     ),
 ]
 VARIANTS = [
-    _variant(
+    _variant_claim(
         id="lbc-one-level-is-easier",
         source="Slides, optimisation",
         statement="Training one level per epoch works better than training all at once.",
         first=Of("LbC's interval score with all levels", "LbC, all levels", "interval_score"),
         second=Of("that with one", "LbC", "interval_score"),
     ),
-    _variant(
+    _variant_claim(
         id="lbc-one-level-is-easier-ours",
         source="Slides, optimisation",
         statement="One level per epoch also improves our version.",
@@ -110,7 +110,7 @@ VARIANTS = [
         first=Of("our version's interval score with all levels", "Ours", "interval_score"),
         second=Of("that with one", "Ours, one level", "interval_score"),
     ),
-    _variant(
+    _variant_claim(
         id="lbc-two-widths-help",
         source="Not in the sources",
         statement="Separate lower and upper widths improve LbC's intervals.",
@@ -120,7 +120,7 @@ VARIANTS = [
     ),
 ]
 SMALL = [
-    _error(
+    _error_claim(
         id="lbc-small-data",
         source="Slides, summary",
         statement="LbC is more accurate than a standard network on small data.",
@@ -133,21 +133,21 @@ SMALL = [
     )
 ]
 READINGS = [
-    _heat(
+    _temperature_claim(
         id="power-temperature-falls",
         statement="LbC predicts less output as the temperature rises.",
         first=Of("the output, in MW, at the cold end", "LbC", "first"),
         second=Of("that at the hot end", "LbC", "last"),
         margin=5,
     ),
-    _heat(
+    _temperature_claim(
         id="power-temperature-steeper",
         statement="LbC's prediction is more sensitive to temperature in the cold.",
         first=Of("the colder half's slope, as a share of the overall slope,", "LbC", "slope_low"),
         second=Of("the warmer half's", "LbC", "slope_high"),
         margin=0.2,
     ),
-    _plot(
+    _plot_claim(
         id="power-hidden-structure",
         source="Slides, power plant",
         statement="For a feature with a nearly flat curve, the intervals are wider at low values.",
@@ -158,7 +158,7 @@ READINGS = [
         ratio=True,
         margin=0.2,
     ),
-    _age(
+    _age_claim(
         id="insurance-overlap",
         statement="The interval at age 20 reaches the cost at age 35.",
         first=Of("the 90% band's upper end at 20", "LbC", "upper_at_20"),
@@ -166,7 +166,7 @@ READINGS = [
         ratio=True,
         margin=0.03,
     ),
-    _age(
+    _age_claim(
         id="insurance-sensitivity",
         statement="Predictions become more sensitive as age grows.",
         first=Of("the older half's slope, as a share of the overall slope,", "LbC", "slope_high"),

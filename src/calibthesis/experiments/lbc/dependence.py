@@ -1,4 +1,4 @@
-"""The slides' readings of two partial dependence plots, over refits to bootstrap samples."""
+"""Two partial dependence plots from the slides, repeated over bootstrap refits."""
 
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ import pandas as pd
 from calibthesis._checks import Array
 from calibthesis._random import generator
 from calibthesis.data.load import load_regression
-from calibthesis.experiments.shared.fitting import Run
+from calibthesis.experiments.shared.trials import Run
 from calibthesis.lbc import LbCRegressor, fit_stacked, partial_dependence
 from calibthesis.pipeline.estimates import tidy
 
@@ -19,37 +19,38 @@ Plots = dict[str, list[pd.DataFrame]]  # for each feature, one table per refit
 
 
 def refit(models: list[LbCRegressor], X: pd.DataFrame, y: Array, seed: int) -> list[LbCRegressor]:
-    """Each model stops on the rows that its bootstrap sample missed."""
+    """The models, each fitted on a bootstrap sample and stopped early on its out-of-bag rows."""
     samples = generator(seed, "bootstrap").integers(len(y), size=(len(models), len(y)))
     splits = [(rows, np.setdiff1d(np.arange(len(y)), rows)) for rows in samples]
     return fit_stacked(models, X, y, splits=splits)
 
 
 def plots(run: Run, max_rows: int | None, refits: int, seed: int, **training: Any) -> Plots:
+    """The partial dependence on each of ``FEATURES``, for every refit."""
     tables = {name: load_regression(name, max_rows) for name in FEATURES}
     make = partial(LbCRegressor.as_published, **training)
     trials = {
         name: partial(refit, [make(random_state=seed + k) for k in range(refits)], *table, seed)
         for name, table in tables.items()
     }
-    draw = partial(partial_dependence, coverages=(0.5, 0.9), max_rows=100)
+    compute = partial(partial_dependence, coverages=(0.5, 0.9), max_rows=100)
     return {
-        label: [draw(model, tables[name][0], column) for model in models]
+        label: [compute(model, tables[name][0], column) for model in models]
         for name, models in run("bootstrap refits", trials).items()
         for label, column in FEATURES[name].items()
     }
 
 
-def profile(table: pd.DataFrame) -> pd.DataFrame:
+def curve_with_band(table: pd.DataFrame) -> pd.DataFrame:
     """One feature's curve with its 90% band, indexed by the feature."""
     return table[table.coverage == 0.9].set_index(table.columns[0])
 
 
-def readings(found: Plots) -> pd.DataFrame:
-    """Slopes over each half of the range are in units of the slope over all of it."""
+def readings(dependences: Plots) -> pd.DataFrame:
+    """Each curve's ends and, for each half, its band's width and its relative slope."""
     rows = []
-    for label, tables in found.items():
-        for k, curve in enumerate(map(profile, tables)):
+    for label, tables in dependences.items():
+        for k, curve in enumerate(map(curve_with_band, tables)):
             halves = {"low": curve.iloc[: len(curve) // 2], "high": curve.iloc[len(curve) // 2 :]}
             values = {"first": curve.prediction.iloc[0], "last": curve.prediction.iloc[-1]}
             for side, half in halves.items():

@@ -11,11 +11,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calibthesis.data.synthetic import NOISES, noisy_sine
-from calibthesis.experiments.lbc.dependence import Plots, profile
+from calibthesis.experiments.lbc.dependence import Plots, curve_with_band
 from calibthesis.experiments.lbc.point_losses import LOSSES
-from calibthesis.experiments.shared.pictures import dots, margin
+from calibthesis.experiments.shared.plotting import (
+    dot_plot,
+    group_rows,
+    means,
+    shade_chance,
+    shade_margin,
+)
 from calibthesis.lbc._regressor import COVERAGES
-from calibthesis.pipeline.estimates import level, ratio
+from calibthesis.pipeline.estimates import ratio
 from calibthesis.plots import plot_partial_dependence
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WIDTH, WINE
 
@@ -74,17 +80,13 @@ def sines(curves: Mapping[tuple[str, str], pd.Series], rows: int) -> Figure:
 
 def real(rows: pd.DataFrame) -> Figure:
     figure, row = plt.subplots(1, 3, figsize=(WIDTH, 3.8), sharey=True)
-    tables, methods = dict(iter(rows.groupby("dataset", sort=False))), rows.method.unique()
-    _ratios(row[0], rows, "rmse", dict.fromkeys(methods[1:], "ℓ2"), "RMSE ÷ ℓ2's")
-    _ratios(
+    tables, methods = group_rows(rows), rows.method.unique()
+    _plot_ratios(row[0], rows, "rmse", dict.fromkeys(methods[1:], "ℓ2"), "RMSE ÷ ℓ2's")
+    _plot_ratios(
         row[1], rows, "interval_score", dict.fromkeys(methods[1:], "ℓ2"), "Interval score ÷ ℓ2's"
     )
-    gaps = {
-        name: {m: level(part, "pooled_error", m) for m in methods} for name, part in tables.items()
-    }
-    dots(row[2], gaps, COLOURS, "Gap in coverage")
-    chance = [level(part, "pooled_expected", "ℓ2").mean for part in tables.values()]
-    row[2].barh(range(len(tables)), chance, 1, color="0.92", zorder=0)
+    dot_plot(row[2], means(tables, "pooled_error", methods), COLOURS, "Gap in coverage")
+    shade_chance(row[2], tables, "pooled_expected", "ℓ2")
     figure.legend(*row[2].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 
@@ -92,25 +94,25 @@ def real(rows: pd.DataFrame) -> Figure:
 def variants(rows: pd.DataFrame) -> Figure:
     figure, ax = plt.subplots(figsize=(0.8 * WIDTH, 3.3))
     pairs = {method: method.partition(",")[0] for method in rows.method.unique() if "," in method}
-    _ratios(ax, rows, "interval_score", pairs, "Interval score ÷ that without the change")
+    _plot_ratios(ax, rows, "interval_score", pairs, "Interval score ÷ that without the change")
     figure.legend(loc="outside upper center", ncols=3)
     return figure
 
 
 def small_data(rows: pd.DataFrame) -> Figure:
     figure, ax = plt.subplots(figsize=(0.8 * WIDTH, 2.8))
-    _ratios(ax, rows, "rmse", {"LbC": "ℓ2"}, "LbC's RMSE ÷ ℓ2's")
+    _plot_ratios(ax, rows, "rmse", {"LbC": "ℓ2"}, "LbC's RMSE ÷ ℓ2's")
     return figure
 
 
-def dependence(found: Plots) -> Figure:
+def dependence(plots: Plots) -> Figure:
     figure, grid = plt.subplots(2, 3, figsize=(WIDTH, 5), sharex="col")
     units = [("°C", "Output (MW)"), ("mbar", "Output (MW)"), ("years", "Charges (dollars)")]
     for (top, bottom), (label, tables), (unit, target) in zip(
-        grid.T, found.items(), units, strict=True
+        grid.T, plots.items(), units, strict=True
     ):
         plot_partial_dependence(tables[0], ax=top, color=WINE)
-        for curve in map(profile, tables):
+        for curve in map(curve_with_band, tables):
             top.plot(curve.prediction, color="0.3", linewidth=0.3, alpha=0.5)
             bottom.plot(curve.upper - curve.lower, color=WINE, linewidth=0.5, alpha=0.6)
         top.set(xlabel="", ylabel=target)
@@ -118,12 +120,12 @@ def dependence(found: Plots) -> Figure:
     return figure
 
 
-def _ratios(
+def _plot_ratios(
     ax: Axes, rows: pd.DataFrame, metric: str, bases: Mapping[str, str], label: str
 ) -> None:
-    found = {
+    ratios = {
         str(name): {method: ratio(part, metric, method, base) for method, base in bases.items()}
         for name, part in rows.groupby("dataset", sort=False)
     }
-    dots(ax, found, COLOURS, label)
-    margin(ax, 1, 0.03)
+    dot_plot(ax, ratios, COLOURS, label)
+    shade_margin(ax, 1, 0.03)

@@ -1,4 +1,4 @@
-"""The rivals of Learn-by-Calibrating: its mean network, under a loss that is fixed beforehand."""
+"""The baselines for Learn-by-Calibrating: its mean network, trained on a fixed loss."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ def _huber(r: Tensor, threshold: Tensor | float) -> Tensor:
     return inner * (r.abs() - inner / 2) / threshold
 
 
-# Of a residual and a parameter, both in standard deviations of the target.
+# Each takes a residual and the loss's one setting, both in standard deviations of the target.
 LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "ℓ2": lambda r, _: r**2,
     "Huber": _huber,
@@ -49,7 +49,7 @@ class _PointNetwork(Network):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PointRegressor(NeuralRegressor):
-    """Predicts one number, inside conformal bands of constant width from the held-out rows."""
+    """A point predictor, with conformal intervals of constant width from its validation rows."""
 
     loss: str = "ℓ2"
     setting: float = 0.1
@@ -57,7 +57,8 @@ class PointRegressor(NeuralRegressor):
     _may_differ = (*NeuralRegressor._may_differ, "setting")
 
     def predict_forecast(self, X: Any) -> QuantileForecast:
-        quantiles = self._outputs(X)[:, None] + np.r_[-self._reach[::-1], 0, self._reach]
+        offsets = np.r_[-self._half_widths[::-1], 0, self._half_widths]
+        quantiles = self._outputs(X)[:, None] + offsets
         return QuantileForecast(self._y_scale.restore(quantiles), interval_levels(COVERAGES))
 
     def _build(self, x: Array, rng: np.random.Generator) -> Network:
@@ -67,6 +68,6 @@ class PointRegressor(NeuralRegressor):
         super()._adopt(member)
         predicted = self._fitted.predict(torch.as_tensor(member.x_validation)[None])[0].numpy()
         errors = np.sort(np.abs(member.y_validation - predicted))
-        self._reach = errors[
+        self._half_widths = errors[
             [min(covering_rank(a, len(errors)), len(errors)) - 1 for a in COVERAGES]
         ]

@@ -14,20 +14,21 @@ from calibthesis.data.load import load_regression
 from calibthesis.data.synthetic import NOISES, four_noises, noisy_sine
 from calibthesis.experiments.lbc.point_losses import PointRegressor
 from calibthesis.experiments.shared.fitting import (
-    Run,
     Table,
     fit_all,
-    folded,
+    fit_with_checkpoints,
+    load_folds,
     stacked_forecasts,
-    watched_fit,
 )
 from calibthesis.experiments.shared.splits import random_split
+from calibthesis.experiments.shared.trials import Run
+from calibthesis.experiments.shared.truth import toy_samples
 from calibthesis.forecasts import Forecast
 from calibthesis.lbc import LbCRegressor
 from calibthesis.lbc._regressor import COVERAGES
 from calibthesis.pipeline.estimates import cells, pooled, tidy
 
-SHARES = (0.75, 0.25)  # outside the test fold: training; stopping and rescaling
+SHARES = (0.75, 0.25)  # outside the test fold: training; validation and rescaling
 # The slides' mean squared errors.
 QUOTED = {
     "symmetric": {"ℓ2": 0.002, "Huber": 0.001, "LbC": 0.0008},
@@ -55,6 +56,7 @@ _CANDIDATES: dict[str, list[Any]] = {
 
 
 def scores(y: Array, forecast: Forecast) -> dict[str, float]:
+    """The errors of the median, the interval score and the coverage at each level."""
     errors = y - forecast.quantile(0.5)[:, 0]
     return {
         "rows": len(y),
@@ -65,9 +67,10 @@ def scores(y: Array, forecast: Forecast) -> dict[str, float]:
 
 
 def toy_history(model: LbCRegressor, rows: int, every: int) -> dict[int, LbCRegressor]:
-    """Trains on the toy problem, and returns the model as it was every so many epochs."""
-    seen, split = four_noises(2 * rows, seed=0), (np.arange(rows), np.arange(rows, 2 * rows))
-    return watched_fit([model], seen.X, seen.y, [split], every)[0][1]
+    """The model's checkpoints by epoch, from training on the toy problem."""
+    data, splits = toy_samples(1, rows, rows, seed=0)
+    ((_, checkpoints),) = fit_with_checkpoints([model], data.X, data.y, splits, every)
+    return checkpoints
 
 
 def alternation(run: Run, rows: int, epochs: int, device: str) -> dict[str, pd.DataFrame]:
@@ -79,50 +82,57 @@ def alternation(run: Run, rows: int, epochs: int, device: str) -> dict[str, pd.D
         "Ours, before rescaling": LbCRegressor(rescale=False, **settings),
     }
     trials = {n: partial(toy_history, m, rows, max(1, epochs // 40)) for n, m in variants.items()}
-    new = four_noises(2 * rows, seed=1)
+    test = four_noises(2 * rows, seed=1)
     return {
         name: pd.DataFrame(
-            {e: scores(new.y, m.predict_forecast(new.X)) for e, m in found.items()}
+            {e: scores(test.y, m.predict_forecast(test.X)) for e, m in checkpoints.items()}
         ).T
-        for name, found in run("toy problem", trials).items()
+        for name, checkpoints in run("toy problem", trials).items()
     }
 
 
 def sines(
     run: Run, sizes: Sequence[int], samples: int, seed: int, **training: Any
 ) -> tuple[pd.DataFrame, dict[tuple[str, str], pd.Series]]:
-    """Also returns the first sample's fitted curves. An oracle chooses by the noise-free curve."""
+    """Each method's squared error from the noise-free curve, and its fit to the first sample.
+
+    Validation rows choose among a method's settings. ``mse_oracle`` chooses by the noise-free
+    curve.
+    """
     blocks = np.arange(samples * sum(sizes)).reshape(samples, -1)
     splits = [np.split(rows, np.cumsum(sizes)[:-1]) for rows in blocks]
     problems = {noise: noisy_sine(noise, blocks.size, seed + k) for k, noise in enumerate(NOISES)}
     trials = {}
-    for (noise, (X, y, _)), (method, makers) in product(problems.items(), _CANDIDATES.items()):
-        members = [
-            make(random_state=s, **training) for s, make in enumerate(makers * samples, seed)
+    for (noise, (X, y, _)), (method, candidates) in product(problems.items(), _CANDIDATES.items()):
+        models = [
+            make(random_state=s, **training) for s, make in enumerate(candidates * samples, seed)
         ]
-        repeated = [split for split in splits for _ in makers]
-        trials[noise, method] = partial(stacked_forecasts, members, X, y, repeated)
-    found, shown = [], {}
+        repeated = [split for split in splits for _ in candidates]
+        trials[noise, method] = partial(stacked_forecasts, models, X, y, repeated)
+    results, curves = [], {}
     for (noise, method), fits in run("synthetic", trials).items():
         (X, y, curve), count = problems[noise], len(_CANDIDATES[method])
-        for k, (_, stop, test) in enumerate(splits):
-            own = zip(*fits[count * k : count * (k + 1)], strict=True)
-            seen, new = (np.array([f.quantile(0.5)[:, 0] for f in part]) for part in own)
-            chosen = np.abs(seen - y[stop]).mean(axis=1).argmin()
-            oracle = ((seen - curve[stop]) ** 2).mean(axis=1).argmin()
-            errors = ((new - curve[test]) ** 2).mean(axis=1)
+        for k, (_, validation, test) in enumerate(splits):
+            by_part = zip(*fits[count * k : count * (k + 1)], strict=True)
+            on_validation, on_test = (
+                np.array([f.quantile(0.5)[:, 0] for f in part]) for part in by_part
+            )
+            chosen = np.abs(on_validation - y[validation]).mean(axis=1).argmin()
+            oracle = ((on_validation - curve[validation]) ** 2).mean(axis=1).argmin()
+            errors = ((on_test - curve[test]) ** 2).mean(axis=1)
             values = {
                 "mse": errors[chosen],
                 "twice": 2 * errors[chosen],
                 "mse_oracle": errors[oracle],
             }
-            found.append((noise, method, k, values))
+            results.append((noise, method, k, values))
             if k == 0:
-                shown[noise, method] = pd.Series(new[chosen], X.x.iloc[test]).sort_index()
-    return tidy(found), shown
+                curves[noise, method] = pd.Series(on_test[chosen], X.x.iloc[test]).sort_index()
+    return tidy(results), curves
 
 
-def beside_the_slides(rows: pd.DataFrame) -> pd.DataFrame:
+def compare_with_slides(rows: pd.DataFrame) -> pd.DataFrame:
+    """A table of our mean squared errors and the slides'."""
     ours = cells(rows, "mse").groupby(level="dataset", sort=False).mean()
     both = {"Slides, quoted": pd.DataFrame(QUOTED).T, "Our run": ours}
     return pd.concat(both, names=["From", "Noise"]).swaplevel().loc[list(NOISES)]
@@ -137,26 +147,28 @@ def real(
     seed: int,
     **training: Any,
 ) -> pd.DataFrame:
-    tables = folded({name: load_regression(name, max_rows) for name in names}, folds, SHARES, seed)
-    return pooled(_tested(run, tables, methods, seed, training))
+    """Each fold's test scores, with each table's pooled coverage error."""
+    tables = load_folds(names, max_rows, folds, SHARES, seed)
+    return pooled(_test_scores(run, tables, methods, seed, training))
 
 
 def small_data(
     run: Run, names: Sequence[str], sizes: Sequence[int], samples: int, seed: int, **training: Any
 ) -> pd.DataFrame:
-    """Cuts each table into disjoint samples. In each, the rows not seen are tested."""
+    """Test scores after training on small disjoint samples of each table."""
     tables = {}
     for k, (name, size) in enumerate(product(names, sizes)):
         X, y = load_regression(name)
         blocks = random_split(X, [1 / samples] * samples, seed + k)
         splits = [np.split(rows[:300], [size * 4 // 5, size]) for rows in blocks]
         tables[f"{name}, {size} rows"] = Table(X, y, splits)
-    return _tested(run, tables, {name: METHODS[name] for name in ("ℓ2", "LbC")}, seed, training)
+    return _test_scores(
+        run, tables, {name: METHODS[name] for name in ("ℓ2", "LbC")}, seed, training
+    )
 
 
-def _tested(
+def _test_scores(
     run: Run, tables: Mapping[str, Table], methods: Mapping[str, Any], seed: int, training: Any
 ) -> pd.DataFrame:
-    makers = {name: partial(make, **training) for name, make in methods.items()}
-    fits = fit_all(run, tables, makers, seed)
-    return tidy((*key, scores(*parts[-1])) for key, parts in fits.items())
+    fits = fit_all(run, tables, methods, seed, **training)
+    return tidy((*key, scores(*test)) for key, (_, test) in fits.items())

@@ -1,1 +1,1 @@
-"""What only the chapter on quantile methods needs."""
+"""The chapter on quantile methods: its ``study``, ``figures``, ``claims`` and ``theory``."""

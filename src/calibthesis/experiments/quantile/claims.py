@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from calibthesis.experiments.quantile.study import FEW, MANY
+from calibthesis.experiments.quantile.study import FEW_FEATURES, MANY_FEATURES
 from calibthesis.experiments.quantile.theory import LEVEL
 from calibthesis.pipeline.claims import Claim, Exact, Of
 
-_real = partial(
+_real_claim = partial(
     Claim,
     table="real",
     figure="fig-quantile-real",
@@ -17,22 +17,24 @@ _real = partial(
     margin=0.01,
     replicate="fold",
 )
-_weight = partial(_real, source="Thesis §2.2.1.2, Eq. 2.8", table="frontier", figure="fig-frontier")
+_weight_claim = partial(
+    _real_claim, source="Thesis §2.2.1.2, Eq. 2.8", table="frontier", figure="fig-frontier"
+)
 _SQR = Of("SQR's calibration error", "SQR", "calibration_error")
 
 
-def _least_when_calibrated(rows: pd.DataFrame) -> tuple[bool, str]:
+def _check_calibration_loss(rows: pd.DataFrame) -> tuple[bool, str]:
     calibrated = np.isclose(rows.share, LEVEL)
-    slopes = np.where(rows.share < LEVEL, rows.share - 1, rows.share)[~calibrated]
-    true = ((rows.loss == 0) == calibrated).all() and np.allclose(rows.slope[~calibrated], slopes)
-    return true, (
+    grad = np.where(rows.share < LEVEL, rows.share - 1, rows.share)[~calibrated]
+    holds = ((rows.loss == 0) == calibrated).all() and np.allclose(rows.slope[~calibrated], grad)
+    return holds, (
         f"Of {len(rows)} placements of a constant quantile, the loss is zero at "
         f"{(rows.loss == 0).sum()}. Where it is not calibrated, its slope is never flatter than "
         f"{rows.slope[~calibrated].abs().min():.2f}."
     )
 
 
-def _least_at_the_truth(rows: pd.DataFrame) -> tuple[bool, str]:
+def _check_interval_score(rows: pd.DataFrame) -> tuple[bool, str]:
     best = rows.loc[rows.score.idxmin()]
     return np.allclose([best.lower, best.upper], [0.1, 0.9]), (
         f"Of {len(rows)} candidates for an 80% interval of a gamma distribution, the best has its "
@@ -40,15 +42,15 @@ def _least_at_the_truth(rows: pd.DataFrame) -> tuple[bool, str]:
     )
 
 
-def _grouping(name: str, judged: str, words: str) -> Claim:
+def _batching_claim(name: str, outcome: str, measure: str) -> Claim:
     return Claim(
         id=f"group-batching-{name}",
         source="Thesis §2.2.1.4",
-        statement=f"Group batching improves {judged}.",
+        statement=f"Group batching improves {outcome}.",
         table="batching",
         figure="group-batching",
         setting="For Cali on the toy problem",
-        first=Of(f"{words} with shuffled batches", "Shuffled", name),
+        first=Of(f"{measure} with shuffled batches", "Shuffled", name),
         second=Of("that with grouped ones", "Grouped", name),
         margin=0.01,
         replicate="sample",
@@ -63,7 +65,7 @@ THEORY = [
         table="proposition",
         figure="fig-quantile-results",
         rule="For a constant quantile it must be zero only there, and have the stated slopes.",
-        check=_least_when_calibrated,
+        check=_check_calibration_loss,
     ),
     Claim(
         id="neighbours-converge",
@@ -86,32 +88,32 @@ THEORY = [
         table="interval_ends",
         figure="quantile-theory",
         rule="The best 80% interval on a grid must end at the levels 0.1 and 0.9.",
-        check=_least_at_the_truth,
+        check=_check_interval_score,
     ),
 ]
 REAL = [
-    _real(
+    _real_claim(
         id="cali-beats-sqr",
         source="Thesis §2.2.1.2",
         statement="Cali, with its penalty tuned, is better calibrated than SQR.",
         first=_SQR,
         second=Of("Cali's", "Cali", "calibration_error"),
     ),
-    _real(
+    _real_claim(
         id="maqr-beats-sqr",
         source="Thesis §2.2.1.1",
         statement="MAQR is better calibrated than SQR.",
         first=_SQR,
         second=Of("MAQR's", "MAQR", "calibration_error"),
     ),
-    _real(
+    _real_claim(
         id="interval-beats-sqr",
         source="Thesis §2.2.1.3",
         statement="The interval score gives better-calibrated central intervals than SQR.",
         first=Of("the error in coverage of SQR's intervals", "SQR", "interval_calibration_error"),
         second=Of("Interval's", "Interval", "interval_calibration_error"),
     ),
-    _real(
+    _real_claim(
         id="maqr-beats-sqr-ours",
         source="Thesis §2.2.1.1",
         statement="Our version of MAQR is better calibrated than the published SQR.",
@@ -121,7 +123,7 @@ REAL = [
     ),
 ]
 WEIGHTS = [
-    _weight(
+    _weight_claim(
         id="lambda-trades-off-width",
         statement="A greater λ gives sharper intervals.",
         first=Of("the 95% interval's width at the least λ", "least", "width"),
@@ -129,7 +131,7 @@ WEIGHTS = [
         ratio=True,
         margin=0.2,
     ),
-    _weight(
+    _weight_claim(
         id="lambda-trades-off-error",
         statement="A greater λ costs calibration.",
         first=Of("the calibration error at the greatest λ", "greatest", "calibration_error"),
@@ -143,7 +145,7 @@ DIMENSIONS = [
         statement="In high dimensions MAQR suffers more than a quantile network does.",
         table="dimensions",
         figure="quantile-dimensions",
-        setting=f"From {FEW} simulated features to {MANY}",
+        setting=f"From {FEW_FEATURES} simulated features to {MANY_FEATURES}",
         first=Of("the factor by which MAQR's pinball loss grows", "MAQR", "harm"),
         second=Of("SQR's", "SQR", "harm"),
         ratio=True,
@@ -152,7 +154,11 @@ DIMENSIONS = [
     )
 ]
 BATCHING = [
-    _grouping("adversarial", "calibration in random groups", "the worst random group's error"),
-    _grouping("worst", "calibration in the worst region of x", "the error in the worst tenth of x"),
-    _grouping("individual", "individual calibration", "the individual calibration error"),
+    _batching_claim(
+        "adversarial", "calibration in random groups", "the worst random group's error"
+    ),
+    _batching_claim(
+        "worst", "calibration in the worst region of x", "the error in the worst tenth of x"
+    ),
+    _batching_claim("individual", "individual calibration", "the individual calibration error"),
 ]

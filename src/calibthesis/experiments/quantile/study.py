@@ -1,5 +1,6 @@
 """The studies of the chapter on quantile methods. Each returns tidy rows."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import product
@@ -12,14 +13,21 @@ from calibthesis import metrics
 from calibthesis._checks import Array
 from calibthesis._random import generator
 from calibthesis.data.synthetic import four_noises
-from calibthesis.experiments.shared.fitting import Part, Run, Table, fit_all, lone_forecast
+from calibthesis.experiments.shared.fitting import (
+    Part,
+    Table,
+    fit_all,
+    fit_and_forecast,
+    largest_first,
+)
 from calibthesis.experiments.shared.recipes import LOSSES, published, published_maqr
-from calibthesis.experiments.shared.truth import exact_scores
+from calibthesis.experiments.shared.trials import Key, Replicate, Run, Scores
+from calibthesis.experiments.shared.truth import exact_scores, toy_samples
 from calibthesis.parametric import GaussianRegressor
-from calibthesis.pipeline.estimates import level, tidy
+from calibthesis.pipeline.estimates import by_method, level, tidy
 from calibthesis.quantile import MAQRRegressor, NeuralQuantileRegressor, fit_stacked
 
-FEW, MANY, TEST_ROWS = 2, 20, 2000
+FEW_FEATURES, MANY_FEATURES, TEST_ROWS = 2, 20, 2000
 # Calibration error and sharpness, both × 100, of Chung et al. (2021), as transcribed in a fork of
 # their repository.
 QUOTED = {
@@ -36,45 +44,47 @@ QUOTED_METHODS = ("SQR", "Cali", "Interval", "MAQR")
 
 
 def paper_scores(part: Part, y: Array) -> dict[str, float]:
-    """``width`` is the 95% interval's, as a share of the range of all of ``y``."""
+    """The usual scores and the paper's two. ``width`` is the 95% interval's over the range of y."""
     random_groups = metrics.adversarial_group_calibration(*part).error.mean()
     width = metrics.sharpness(part.forecast, 0.95) / np.ptp(y)
     return dict(metrics.evaluate(*part)) | {"width": width, "adversarial": random_groups}
 
 
-def score_all(parts: Mapping[Any, Part], y: Array) -> dict[Any, dict[str, float]]:
-    return {key: paper_scores(part, y) for key, part in parts.items()}
+def score_fold(
+    tests: Mapping[str, Part], validations: Mapping[str, Part], y: Array
+) -> tuple[Scores, str]:
+    """Each method's test scores, and the candidate with the least group error in validation."""
+    best = min(validations, key=lambda method: paper_scores(validations[method], y)["adversarial"])
+    return {method: paper_scores(part, y) for method, part in tests.items()}, best
 
 
 def real(
     run: Run, tables: Mapping[str, Table], weights: Sequence[float], seed: int, **training: Any
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Also returns Cali at every λ. Each fold chooses one on its validation rows."""
-    makers: dict[str, Any] = {m: partial(published, m) for m in ("Interval", "SQR")}
-    grid = {f"λ = {w:g}": partial(published, "Cali", sharpness_weight=float(w)) for w in weights}
-    makers |= grid | {f"{m}, ours": partial(NeuralQuantileRegressor, k) for m, k in LOSSES.items()}
-    makers = {
-        m: partial(f, **training) for m, f in (makers | {"Gaussian": GaussianRegressor}).items()
-    }
-    fits = fit_all(run, tables, makers, seed)
-    tests = {key: parts[-1] for key, parts in fits.items()}
-    tests |= _maqr(run, tables, training["max_epochs"], seed)
-    parts = {("test", *key): part for key, part in tests.items()}
-    parts |= {("validation", *key): own[0] for key, own in fits.items() if key[1] in grid}
+    """Each method's test scores, and Cali's at every λ. Validation rows choose a fold's λ."""
+    grid = {f"λ = {weight:g}": weight for weight in weights}
+    methods: dict[str, Any] = {m: partial(published, m) for m in ("Interval", "SQR")}
+    methods |= {m: partial(published, "Cali", sharpness_weight=float(w)) for m, w in grid.items()}
+    methods |= {f"{m}, ours": partial(NeuralQuantileRegressor, loss) for m, loss in LOSSES.items()}
+    fits = fit_all(run, tables, methods | {"Gaussian": GaussianRegressor}, seed, **training)
+    tests: dict[Replicate, dict[str, Part]] = defaultdict(dict)
+    validations: dict[Replicate, dict[str, Part]] = defaultdict(dict)
+    for (name, method, k), (validation, test) in fits.items():
+        tests[Replicate(name, k)][method] = test
+        if method in grid:
+            validations[Replicate(name, k)][method] = validation
+    for (name, method, k), test in _fit_maqr(run, tables, training["max_epochs"], seed).items():
+        tests[Replicate(name, k)][method] = test
     trials = {
-        (name, k): partial(
-            score_all, {key: p for key, p in parts.items() if key[1::2] == (name, k)}, t.y
-        )
-        for name, t in tables.items()
-        for k in range(len(t.splits))
+        fold: partial(score_fold, tests[fold], validations[fold], tables[fold.dataset].y)
+        for fold in tests
     }
-    found = []
-    for (name, k), scores in run("scores", trials).items():
-        best = min(grid, key=lambda method: scores["validation", name, method, k]["adversarial"])
-        chosen = scores["test", name, best, k] | {"weight": weights[list(grid).index(best)]}
-        found += [(*key[1:], values) for key, values in scores.items() if key[0] == "test"]
-        found.append((name, "Cali", k, chosen))
-    rows = tidy(found)
+    rows = by_method(
+        {
+            fold: scores | {"Cali": scores[best] | {"weight": grid[best]}}
+            for fold, (scores, best) in run("scores", trials).items()
+        }
+    )
     frontier = rows[rows.method.isin(list(grid))]
     ends = dict(zip(grid, ["least", *["between"] * (len(grid) - 2), "greatest"], strict=True))
     frontier = frontier.assign(label=frontier.method, method=frontier.method.map(ends))
@@ -83,24 +93,24 @@ def real(
     return pd.concat([rows[rows.method == m] for m in order], ignore_index=True), frontier
 
 
-def _maqr(run: Run, tables: Mapping[str, Table], epochs: int, seed: int) -> dict[Any, Part]:
-    """Both versions hold out their own rows, from the training and the validation rows together."""
+def _fit_maqr(run: Run, tables: Mapping[str, Table], epochs: int, seed: int) -> dict[Key, Part]:
+    """Both versions' test forecasts. They make their own folds of the rows that are not tested."""
     trials, targets = {}, {}
-    for name, (X, y, splits) in sorted(tables.items(), key=lambda item: -len(item[1].y)):
-        for k, (training, validation, test) in enumerate(splits):
-            ours = MAQRRegressor(random_state=seed + k)
-            for method, model in {
+    for name, (X, y, splits) in largest_first(tables):
+        for k, (train, validation, test) in enumerate(splits):
+            models = {
                 "MAQR": published_maqr(epochs, seed + k),
-                "MAQR, ours": ours,
-            }.items():
-                seen = np.r_[training, validation]
-                trials[name, method, k] = partial(lone_forecast, model, X, y, seen, test)
-                targets[name, method, k] = y[test]
+                "MAQR, ours": MAQRRegressor(random_state=seed + k),
+            }
+            for method, model in models.items():
+                key = Key(name, method, k)
+                trials[key] = partial(fit_and_forecast, model, X, y, np.r_[train, validation], test)
+                targets[key] = y[test]
     return {key: Part(targets[key], f) for key, f in run("MAQR", trials).items()}
 
 
-def beside_the_paper(rows: pd.DataFrame) -> pd.DataFrame:
-    """Each quoted figure, our 95% interval for it, and whether that holds it."""
+def compare_with_paper(rows: pd.DataFrame) -> pd.DataFrame:
+    """A table of our 95% intervals and the paper's figures, marked above, below or within them."""
     table = {}
     for name, (k, method) in product(rows.dataset.unique(), enumerate(QUOTED_METHODS)):
         line = {}
@@ -108,53 +118,60 @@ def beside_the_paper(rows: pd.DataFrame) -> pd.DataFrame:
             ("calibration_error", "width"), QUOTED.get(name, [()] * 4)[k], strict=False
         ):
             e, word = level(rows[rows.dataset == name], metric, method), metric.split("_")[-1]
-            place = (
+            side = (
                 "above" if quoted > 100 * e.high else "below" if quoted < 100 * e.low else "within"
             )
             line[f"Our {word}"] = f"{100 * e.mean:.1f}\u00a0±\u00a0{100 * (e.high - e.mean):.1f}"
-            line[f"Paper's {word}"] = f"{quoted:.1f},\u00a0{place}"
+            line[f"Paper's {word}"] = f"{quoted:.1f},\u00a0{side}"
         table[name, method] = line
     return pd.DataFrame(table).T.dropna().rename_axis(["Data", "Method"])
 
 
 def dimensions(run: Run, rows: int, samples: int, seed: int, **training: Any) -> pd.DataFrame:
-    """One feature sets the mean and one the spread. ``harm`` is the score's ratio, many to few."""
+    """The pinball loss with few features and with many, and as ``harm`` their ratio.
+
+    One feature sets the mean and one the standard deviation. The rest are noise.
+    """
     rng, size = generator(seed, "dimensions"), rows + TEST_ROWS
-    x = rng.normal(size=(samples * size, MANY))
+    x = rng.normal(size=(samples * size, MANY_FEATURES))
     y = rng.normal(x[:, 0], np.exp(x[:, 1] / 2))
     splits = [np.split(b, [rows * 4 // 5, rows]) for b in np.arange(len(y)).reshape(samples, -1)]
-    tables = {str(d): Table(pd.DataFrame(x[:, :d]), y, splits) for d in (FEW, MANY)}
-    fits = fit_all(run, tables, {"SQR": partial(published, "SQR", **training)}, seed)
+    tables = {
+        str(d): Table(pd.DataFrame(x[:, :d]), y, splits) for d in (FEW_FEATURES, MANY_FEATURES)
+    }
+    fits = fit_all(run, tables, {"SQR": partial(published, "SQR")}, seed, **training)
     trials = {
-        (name, "MAQR", k): partial(
-            lone_forecast,
+        Key(name, "MAQR", k): partial(
+            fit_and_forecast,
             published_maqr(training["max_epochs"], seed + k).set_params(quantile_model=None),
             table.X,
             y,
-            np.r_[a, b],
+            np.r_[train, validation],
             test,
         )
         for name, table in tables.items()
-        for k, (a, b, test) in enumerate(splits)
+        for k, (train, validation, test) in enumerate(splits)
     }
-    forecasts = {key: parts[-1].forecast for key, parts in fits.items()} | run("MAQR", trials)
-    scores = {key: metrics.check_score(y[splits[key[2]][2]], f) for key, f in forecasts.items()}
-    found = []
+    forecasts = {key: test.forecast for key, (_, test) in fits.items()} | run("MAQR", trials)
+    targets = [y[test] for *_, test in splits]
+    scores = {key: metrics.check_score(targets[key.seed], f) for key, f in forecasts.items()}
+    results = []
     for method, k in product(("SQR", "MAQR"), range(samples)):
         few, many = (scores[name, method, k] for name in tables)
-        found.append(("simulated", method, k, {"few": few, "many": many, "harm": many / few}))
-    return tidy(found)
+        results.append(("simulated", method, k, {"few": few, "many": many, "harm": many / few}))
+    return tidy(results)
 
 
 def grouped_fits(models: list[Any], rows: int, seed: int) -> list[Any]:
-    seen = four_noises(len(models) * (rows + rows // 4), seed)
-    samples = np.arange(len(seen.y)).reshape(len(models), -1)
-    return fit_stacked(models, seen.X, seen.y, splits=[(s[:rows], s[rows:]) for s in samples])
+    """The models, each trained on its own sample of the toy problem."""
+    data, splits = toy_samples(len(models), rows, rows // 4, seed)
+    return fit_stacked(models, data.X, data.y, splits=splits)
 
 
 def batching(
     run: Run, rows: int, samples: int, period: int, seed: int, **training: Any
 ) -> pd.DataFrame:
+    """Cali's scores on the toy problem, with shuffled batches and with group batching."""
     make = partial(published, "Cali", **training)
     trials = {
         name: partial(
@@ -165,12 +182,12 @@ def batching(
         )
         for name, every in {"Shuffled": None, "Grouped": period}.items()
     }
-    found = []
+    scores = []
     for name, models in run("group batching", trials).items():
         for k, model in enumerate(models):
-            new = four_noises(TEST_ROWS, seed + 1 + k)
-            curve = metrics.adversarial_group_calibration(new.y, model.predict_forecast(new.X), k)
-            found.append(
+            test = four_noises(TEST_ROWS, seed + 1 + k)
+            curve = metrics.adversarial_group_calibration(test.y, model.predict_forecast(test.X), k)
+            scores.append(
                 ("toy", name, k, exact_scores(model) | {"adversarial": curve.error.mean()})
             )
-    return tidy(found)
+    return tidy(scores)

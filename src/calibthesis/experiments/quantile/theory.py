@@ -18,19 +18,19 @@ LEVEL = 0.8
 
 
 def proposition_2(rows: int = 200) -> pd.DataFrame:
-    """The calibration loss of a constant quantile, placed between each two of some normal draws."""
+    """The calibration loss and its gradient, for a constant quantile in each gap of a sample."""
     y = torch.as_tensor(np.sort(generator(0, "proposition 2").normal(size=rows)))
     q = ((y[1:] + y[:-1]) / 2).requires_grad_()
     loss = calibration_loss(
         y.expand(len(q), -1), q[:, None, None].expand(-1, rows, 1), y.new_tensor([LEVEL])
     )
-    (slope,) = torch.autograd.grad(loss.sum(), q)
-    columns = {"quantile": q.detach(), "loss": loss.detach(), "slope": slope}
+    (gradient,) = torch.autograd.grad(loss.sum(), q)
+    columns = {"quantile": q.detach(), "loss": loss.detach(), "slope": gradient}
     return pd.DataFrame(columns).assign(share=np.arange(1, rows) / rows)
 
 
 def theorem_1(sizes: Sequence[int], seed: int, points: int = 20) -> pd.DataFrame:
-    """The largest gap between Algorithm 2's distribution function and the true one, in 2 features.
+    """The Kolmogorov distance from Algorithm 2's distribution to the true one, with 2 features.
 
     The radius N^(−1/6) meets the theorem's conditions; the other stays at its first value.
     """
@@ -42,11 +42,11 @@ def theorem_1(sizes: Sequence[int], seed: int, points: int = 20) -> pd.DataFrame
     centres = rng.uniform(-0.8, 0.8, (points, 2))
     for size in sizes:
         x = rng.uniform(-1, 1, (size, 2))
-        near = Neighbourhoods(x, rng.normal(scale=scale(x)), "chebyshev", unbiased=False)
+        local = Neighbourhoods(x, rng.normal(scale=scale(x)), "chebyshev", unbiased=False)
         for kind, count in {"shrinking": size, "fixed": sizes[0]}.items():
-            balls = near.index.radius_neighbors(centres, count ** (-1 / 6), return_distance=False)
+            balls = local.index.radius_neighbors(centres, count ** (-1 / 6), return_distance=False)
             distances = [
-                kstest(near.residuals[ball] / scale(centre), "norm", method="asymp").statistic
+                kstest(local.residuals[ball] / scale(centre), "norm", method="asymp").statistic
                 for centre, ball in zip(centres, balls, strict=True)
             ]
             label = "largest" if size == sizes[-1] else "next" if size == sizes[-2] else "small"
@@ -54,7 +54,7 @@ def theorem_1(sizes: Sequence[int], seed: int, points: int = 20) -> pd.DataFrame
     return pd.DataFrame(gaps, columns=["dataset", "method", "seed", "rows", "metric", "value"])
 
 
-def interval_ends() -> pd.DataFrame:
+def expected_interval_scores() -> pd.DataFrame:
     """The expected score of 80% intervals of a gamma distribution, by the levels of their ends."""
     y, rows = gamma(2).ppf((np.arange(2000) + 0.5) / 2000), []
     for ends in product(np.arange(2, 20, 2) / 100, np.arange(82, 100, 2) / 100):

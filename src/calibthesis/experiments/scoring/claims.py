@@ -8,9 +8,9 @@ import pandas as pd
 from calibthesis.experiments.scoring.theory import MISPRINT
 from calibthesis.pipeline.claims import Claim, Exact, Of
 
-_conjecture = partial(Claim, source="Thesis §3.2.1", recipe="ours", ratio=True, margin=0.03)
-_fan = partial(
-    _conjecture,
+_claim = partial(Claim, source="Thesis §3.2.1", recipe="ours", ratio=True, margin=0.03)
+_fan_claim = partial(
+    _claim,
     table="squares",
     figure="fig-scoring-regrets",
     setting="For a linear model on the fan",
@@ -18,28 +18,30 @@ _fan = partial(
     replicate="sample",
     where={"dataset": "fan"},
 )
-_real = partial(
-    _conjecture,
+_real_claim = partial(
+    _claim,
     table="real",
     figure="fig-scoring-real",
     setting="For linear models on the real tasks",
     replicate="fold",
 )
-_alone = partial(_conjecture, table="from_data", figure="scoring-likelihood", replicate="block")
+_likelihood_claim = partial(
+    _claim, table="from_data", figure="scoring-likelihood", replicate="block"
+)
 _LOG = Of("the log score's cost", "Log", "cost")
 _LEARNED = Of("the learned score's", "Learned G", "cost")
 
 
-def _all_proper(rows: pd.DataFrame) -> tuple[bool, str]:
+def _check_propriety(rows: pd.DataFrame) -> tuple[bool, str]:
     families = rows.dropna()
-    caught, apart = (families.gain > 0).sum(), (families.gap > 0).sum()
-    return caught == apart == 0, (
-        f"Of {len(families)} families with random parameters, {caught} reward a lie, and in "
-        f"{apart} the score of the truth differs from G."
+    improper, mismatched = (families.gain > 0).sum(), (families.gap > 0).sum()
+    return improper == mismatched == 0, (
+        f"Of {len(families)} families with random parameters, {improper} reward a lie, and in "
+        f"{mismatched} the score of the truth differs from G."
     )
 
 
-def _is_log_score(rows: pd.DataFrame) -> tuple[bool, str]:
+def _check_log_score(rows: pd.DataFrame) -> tuple[bool, str]:
     score = -rows.set_index("loss").at_half[MISPRINT]
     return np.isclose(score, np.log(0.5)), (
         f"An outcome given probability 0.5 scores {score:.3f}, where the log score is "
@@ -47,7 +49,7 @@ def _is_log_score(rows: pd.DataFrame) -> tuple[bool, str]:
     )
 
 
-def _convex_on_conditions(rows: pd.DataFrame) -> tuple[bool, str]:
+def _check_convexity(rows: pd.DataFrame) -> tuple[bool, str]:
     shares = rows.groupby("kind").convex.mean()
     return shares.dominant == 1 and shares.definite < 1, (
         f"The function is convex for {shares.definite:.0%} of random positive definite matrices, "
@@ -55,8 +57,8 @@ def _convex_on_conditions(rows: pd.DataFrame) -> tuple[bool, str]:
     )
 
 
-def _trend(name: str, statement: str, first: Of, second: Of) -> Claim:
-    return _conjecture(
+def _trend_claim(name: str, statement: str, first: Of, second: Of) -> Claim:
+    return _claim(
         id=f"scoring-beats-log-{name}",
         source="Ours, for Thesis §3.2.1",
         statement=statement,
@@ -77,7 +79,7 @@ FAMILIES = [
         table="lies",
         figure="scoring-families",
         rule="No family may have a counterexample, and the two sides must agree to nine places.",
-        check=_all_proper,
+        check=_check_propriety,
     ),
     Exact(
         id="scoring-entropy-sign",
@@ -86,7 +88,7 @@ FAMILIES = [
         table="lies",
         figure="scoring-families",
         rule="Its score must equal log p.",
-        check=_is_log_score,
+        check=_check_log_score,
     ),
 ]
 MATRICES = [
@@ -97,7 +99,7 @@ MATRICES = [
         table="matrices",
         figure="fig-scoring-convexity",
         rule="Some positive definite matrices must fail, and none that meets our conditions.",
-        check=_convex_on_conditions,
+        check=_check_convexity,
     )
 ]
 BRIER = [
@@ -116,19 +118,19 @@ BRIER = [
     )
 ]
 FAN = [
-    _fan(
+    _fan_claim(
         id="scoring-learnable",
         statement="A better utility than Shannon's can be learned from the downstream task.",
         first=Of("the log score's regret", "Log", "cost"),
         second=_LEARNED,
     ),
-    _fan(
+    _fan_claim(
         id="scoring-learnable-beyond-written",
         statement="On a simulated problem, learning improves on a utility written from costs.",
         first=Of("the written score's regret", "Written G", "cost"),
         second=_LEARNED,
     ),
-    _fan(
+    _fan_claim(
         id="scoring-differs-on-fan",
         statement="On a simulated problem, each task is better served by its own utility.",
         first=Of("the regret of a score learned for another task", "Other G", "cost"),
@@ -136,26 +138,26 @@ FAN = [
     ),
 ]
 REAL = [
-    _real(
+    _real_claim(
         id="scoring-beats-log",
         statement="A learned utility gives better decisions than the log score on the same rows.",
         first=_LOG,
         second=_LEARNED,
     ),
-    _real(
+    _real_claim(
         id="scoring-beats-log-written",
         source="Thesis Eq. 3.16",
         statement="A utility written from the costs gives better decisions than the log score.",
         first=_LOG,
         second=Of("the written score's", "Written G", "cost"),
     ),
-    _real(
+    _real_claim(
         id="scoring-beats-baselines-written",
         statement="Learning a utility is better than writing one down from the costs.",
         first=Of("the written score's cost", "Written G", "cost"),
         second=_LEARNED,
     ),
-    _real(
+    _real_claim(
         id="scoring-differs-on-real",
         statement="On real data, each task is better served by its own utility than another's.",
         first=Of("the cost of a score learned for another task", "Other G", "cost"),
@@ -163,7 +165,7 @@ REAL = [
     ),
 ]
 PRACTICE = [
-    _real(
+    _real_claim(
         id=f"scoring-beats-baselines-{name}",
         source="Thesis §3.2",
         statement=f"A learned utility gives better decisions than {words}.",
@@ -179,19 +181,19 @@ PRACTICE = [
 ]
 _GAIN = "the factor by which learning cuts the cost"
 MAP = [
-    _trend(
+    _trend_claim(
         "capacity",
         "A learned score fares better against the log score when the model has less capacity.",
         Of(f"{_GAIN} of a linear model", "least width", "gain"),
         Of("that of the widest network", "most width", "gain"),
     ),
-    _trend(
+    _trend_claim(
         "data",
         "A learned score fares better against the log score when there is more data.",
         Of(f"{_GAIN} with the most rows", "most rows", "gain"),
         Of("that with the fewest", "least rows", "gain"),
     ),
-    _trend(
+    _trend_claim(
         "asymmetry",
         "A learned score fares better against the log score when the costs are more unequal.",
         Of(f"{_GAIN} with the most unequal costs", "most asymmetry", "gain"),
@@ -199,7 +201,7 @@ MAP = [
     ),
 ]
 FROM_DATA = [
-    _alone(
+    _likelihood_claim(
         id="scoring-from-data",
         statement="A better utility than Shannon's can be learned from data alone.",
         setting="For a linear model of digits with clean labels",
@@ -207,7 +209,7 @@ FROM_DATA = [
         first=Of("the log score's test log loss", "Log", "log_loss"),
         second=Of("the learned score's", "Learned G", "log_loss"),
     ),
-    _alone(
+    _likelihood_claim(
         id="scoring-from-data-noisy",
         statement="Under label noise, a utility learned from data alone beats recalibration.",
         setting="For a linear model of digits with noisy labels",

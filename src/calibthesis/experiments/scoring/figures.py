@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from calibthesis.experiments.scoring.study import AXES
 from calibthesis.experiments.scoring.theory import TICKS
-from calibthesis.experiments.shared.pictures import dots, margin
+from calibthesis.experiments.shared.plotting import dot_plot, shade_margin
 from calibthesis.pipeline.estimates import ratio
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WIDTH, WINE
 from calibthesis.plots.scoring import plot_curvature, plot_score, plot_utility
@@ -23,14 +23,14 @@ COLOURS |= {"Focal": PINK, "Written G": BLUE, "Learned G": RED, "Other G": WINE}
 
 
 def tangents() -> Figure:
-    pictured = {
+    utilities = {
         "Shannon": Shannon(),
         "Brier": Brier(),
         "Decision": DecisionUtility([[0, -0.2], [-0.8, 0]]),
     }
     figure, grid = plt.subplots(3, 3, figsize=(WIDTH, 6.6), height_ratios=[4, 3, 4])
     stated, true = torch.tensor([0.8, 0.2]), torch.tensor([0.4, 0.6])
-    for (top, middle, bottom), (name, G) in zip(grid.T, pictured.items(), strict=True):
+    for (top, middle, bottom), (name, G) in zip(grid.T, utilities.items(), strict=True):
         ends = savage_score(G, stated.expand(2, 2), torch.arange(2))
         plot_utility(G, ax=top, color="black")
         top.plot([0, 1], ends, "o--", color=WINE, clip_on=False, markersize=4)
@@ -71,11 +71,11 @@ def convexity(rows: pd.DataFrame) -> Figure:
 
 def regrets(rows: pd.DataFrame, learned: Sequence[Mapping[str, Utility]]) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.4), width_ratios=[3, 2])
-    dots(left, _against_log(rows), COLOURS, "Regret ÷ the log score's")
-    margin(left, 1, 0.2)
+    dot_plot(left, _against_log(rows), COLOURS, "Regret ÷ the log score's")
+    shade_margin(left, 1, 0.2)
     left.set_xscale("log")
     for task, dashes in zip(learned[0], ("-", "-.", "--"), strict=True):
-        mean = ConvexSum(*(own[task] for own in learned), weights=[1 / len(learned)] * len(learned))
+        mean = ConvexSum(*(run[task] for run in learned), weights=[1 / len(learned)] * len(learned))
         plot_curvature(mean, relative=True, ax=right, color=RED, linestyle=dashes, label=task)
     right.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1)
     right.axhline(1, color=GREY, linestyle=":")
@@ -87,23 +87,23 @@ def real(rows: pd.DataFrame) -> Figure:
     figure, ax = plt.subplots(figsize=(WIDTH, 4.6))
     groups = _against_log(rows)
     groups["All"] = {m: ratio(rows, "cost", m, "Log") for m in list(COLOURS)[1:]}
-    dots(ax, groups, COLOURS, "Test cost ÷ the log score's")
-    margin(ax, 1, 0.03)
+    dot_plot(ax, groups, COLOURS, "Test cost ÷ the log score's")
+    shade_margin(ax, 1, 0.03)
     figure.legend(loc="outside upper center", ncols=4)
     return figure
 
 
-def chart(rows: pd.DataFrame) -> Figure:
+def gain_map(rows: pd.DataFrame) -> Figure:
     """The percentage of the cost that learning saves, as a geometric mean over tables and folds."""
     cells = rows[rows.method == "cell"]
     saved = 100 * (1 - np.exp(-np.log(cells.value).groupby([cells[axis] for axis in AXES]).mean()))
     panels = saved.groupby("asymmetry")
     figure, row = plt.subplots(1, len(panels), figsize=(WIDTH, 2.8), sharey=True)
-    look = {"cmap": "RdBu", "vmin": -20, "vmax": 20, "cbar": False, "fmt": ""}
+    style = {"cmap": "RdBu", "vmin": -20, "vmax": 20, "cbar": False, "fmt": ""}
     for ax, (asymmetry, part) in zip(row, panels, strict=True):
         table = part.droplevel("asymmetry").unstack()
-        notes = table.map(lambda value: f"{round(value):+d}%".replace("-", "−").replace("+0", "0"))
-        sns.heatmap(table, annot=notes, ax=ax, **look)
+        labels = table.map(lambda value: f"{round(value):+d}%".replace("-", "−").replace("+0", "0"))
+        sns.heatmap(table, annot=labels, ax=ax, **style)
         ax.set(title=f"A miss costs {asymmetry}", xlabel="Training rows", ylabel="")
     row[0].set_ylabel("Hidden units")
     row[0].tick_params(axis="y", rotation=0)

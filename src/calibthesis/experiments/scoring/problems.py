@@ -39,7 +39,7 @@ class Problem:
 
 
 def alarm_costs(events: Array, miss: float, false_alarm: float) -> Array:
-    """The actions are to pass and to flag; ``events`` marks the classes that deserve a flag."""
+    """The costs of passing and of flagging, by class. ``events`` marks the classes to flag."""
     return np.where(np.asarray(events, bool)[:, None], [miss, 0.0], [0.0, false_alarm])
 
 
@@ -51,15 +51,15 @@ def square(truth: str, thresholds: list[float], rows: int, side: int, seed: int)
     if truth == "logistic":  # a boundary could run between two diagonals, and show no regret
         grid = grid + generator(0, "jitter").uniform(-0.5, 0.5, grid.shape) / side
 
-    def chance(X: Array) -> Array:
+    def p(X: Array) -> Array:
         return X[:, 1] / X.sum(1) if truth == "fan" else expit(4 * (X[:, 1] - X[:, 0]))
 
     train, validation, test = (
-        (((X - 0.5) * 12**0.5).astype(np.float32), (rng.random(len(X)) < chance(X)).astype(int))
+        (((X - 0.5) * 12**0.5).astype(np.float32), (rng.random(len(X)) < p(X)).astype(int))
         for X in (*rng.random((2, rows, 2)), grid)
     )
     costs = {f"{c:g}": alarm_costs(np.arange(2), 1 - c, c) for c in thresholds}
-    return Problem(train, validation, test, costs, np.stack([1 - chance(grid), chance(grid)], 1))
+    return Problem(train, validation, test, costs, np.stack([1 - p(grid), p(grid)], 1))
 
 
 def load_tasks(name: str, max_rows: int | None) -> tuple[pd.DataFrame, Array, dict[str, Array]]:
@@ -92,19 +92,19 @@ def load_tasks(name: str, max_rows: int | None) -> tuple[pd.DataFrame, Array, di
 def split_problem(
     X: pd.DataFrame, y: Array, costs: dict[str, Array], split: Sequence[Array], rows: int
 ) -> Problem:
-    """Keeps at most ``rows`` for training, and for validation. Features are standardised."""
+    """The problem on standardised features, with at most ``rows`` to train and to validate."""
     (train, validation, test), values = split, X.to_numpy(dtype=float)
-    centre, spread = values[train[:rows]].mean(0), values[train[:rows]].std(0)
+    mean, std = values[train[:rows]].mean(0), values[train[:rows]].std(0)
 
-    def part(chosen: Array) -> Rows:
-        standard = (values[chosen] - centre) / np.where(spread > 0, spread, 1)
-        return standard.clip(-4, 4).astype(np.float32), y[chosen]
+    def part(positions: Array) -> Rows:
+        standard = (values[positions] - mean) / np.where(std > 0, std, 1)
+        return standard.clip(-4, 4).astype(np.float32), y[positions]
 
     return Problem(part(train[:rows]), part(validation[:rows]), part(test), costs)
 
 
 def with_label_noise(problem: Problem, share: float, trusted: int, seed: int) -> Problem:
-    """Redraws a share of the training labels at random, and keeps few, clean validation rows."""
+    """The problem with a share of its training labels redrawn, and ``trusted`` validation rows."""
     rng, (X, y) = generator(seed, "label noise"), problem.train
     noisy = np.where(rng.random(len(y)) < share, rng.integers(problem.classes, size=len(y)), y)
     validation = problem.validation[0][:trusted], problem.validation[1][:trusted]

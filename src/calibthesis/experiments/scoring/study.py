@@ -1,14 +1,15 @@
 """The studies of the chapter on learned scoring rules. Each returns tidy rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from calibthesis._checks import Array
 from calibthesis.experiments.scoring import trials
 from calibthesis.experiments.scoring.problems import (
     Problem,
@@ -18,18 +19,28 @@ from calibthesis.experiments.scoring.problems import (
     square,
     with_label_noise,
 )
-from calibthesis.experiments.shared.fitting import Run
 from calibthesis.experiments.shared.splits import every_row_once, random_split
-from calibthesis.pipeline.estimates import tidy
+from calibthesis.experiments.shared.trials import Run
+from calibthesis.pipeline.estimates import by_method, tidy
 
 THRESHOLDS = [0.2, 0.5, 0.8]
 NOISE = 0.4  # the share of labels redrawn
 AXES = ("width", "rows", "asymmetry")
 
 
+class Case(NamedTuple):
+    """The key of a trial. ``width`` counts hidden units, and is 0 for a linear model."""
+
+    dataset: str
+    seed: int
+    width: int = 0
+    rows: int | None = None  # for training, where the study varies them
+    label: str = ""
+
+
 @dataclass(frozen=True)
 class Study:
-    """``rows`` are for training, with as many again for validation."""
+    """The settings that the studies share. ``rows`` train, and as many again validate."""
 
     run: Run
     settings: trials.Settings
@@ -38,28 +49,27 @@ class Study:
     seed: int
 
     def squares(self, samples: int, side: int) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
-        """Averages each sample's tasks. Also returns the utilities learned on the fan."""
+        """Each sample's scores, averaged over its tasks, and the utilities learned on the fan."""
         problems = {
-            (truth, 0, k): square(truth, tasks, self.rows, side, self.seed + k)
+            Case(truth, k): square(truth, tasks, self.rows, side, self.seed + k)
             for truth, tasks in {"fan": THRESHOLDS, "logistic": THRESHOLDS[:1]}.items()
             for k in range(samples)
         }
-        found = self._compare("the square", problems)
-        rows = self._scored(found, problems)
+        comparisons = self._compare("the square", problems)
+        rows = self._task_scores(comparisons, problems)
         means = rows.groupby(["dataset", "method", "seed", "metric"], sort=False).value.mean()
-        return means.reset_index(), [found["fan", 0, k].utilities for k in range(samples)]
+        return means.reset_index(), [comparisons[Case("fan", k)].utilities for k in range(samples)]
 
     def real(self, names: Sequence[str], folds: int) -> pd.DataFrame:
+        """Each method's test scores on every task and fold."""
         problems = {
-            (name, 0, k): problem
+            Case(name, k): problem
             for name in reversed(names)  # the slowest first
-            for k, problem in enumerate(
-                self._folds(load_tasks(name, self.max_rows), folds, self.rows)
-            )
+            for k, problem in enumerate(self._load_folds(name, folds))
         }
-        return self._scored(self._compare("real tasks", problems), problems)
+        return self._task_scores(self._compare("real tasks", problems), problems)
 
-    def chart(
+    def gain_map(
         self, names: Sequence[str], folds: int, grid: Mapping[str, list[int]]
     ) -> pd.DataFrame:
         """The log score's cost over the learned one's, as ``gain``, at every point of the grid.
@@ -68,21 +78,22 @@ class Study:
         alarms. The ends of each axis are repeated as methods, so that a claim can compare them.
         """
         costs = {str(a): alarm_costs(np.arange(2), a, 1) for a in grid["asymmetry"]}
-        problems: dict[tuple, Problem] = {}
+        problems: dict[Case, Problem] = {}
         for name, size in product(names, grid["rows"][::-1]):
             X, y, _ = load_tasks(name, self.max_rows)
             halves = (2 * y > y.max()).astype(int)
-            for k, problem in enumerate(self._folds((X, halves, costs), folds, size)):
-                problems |= {(name, width, size, k): problem for width in grid["width"]}
-        found = self._compare("the map", problems, rivals=False)
+            for k, problem in enumerate(self._folds(X, halves, costs, folds, size)):
+                problems |= {Case(name, k, width, size): problem for width in grid["width"]}
+        comparisons = self._compare("the map", problems, with_baselines=False)
         records = []
-        for (name, width, size, k), problem in problems.items():
+        for case, problem in problems.items():
             for task in costs:
                 log, learned = (
-                    trials.cost(found[name, width, size, k], problem, task, (task, method))
+                    trials.cost(comparisons[case], problem, task, trials.ModelKey(task, method))
                     for method in ("Log", "Learned G")
                 )
-                records.append((name, "cell", k, "gain", log / learned, width, size, int(task)))
+                point = case.width, case.rows, int(task)
+                records.append((case.dataset, "cell", case.seed, "gain", log / learned, *point))
         rows = pd.DataFrame(records, columns=[*tidy([]).columns, *AXES])
         ends = [
             rows[rows[axis] == end(grid[axis])].assign(method=f"{word} {axis}")
@@ -92,20 +103,25 @@ class Study:
         return pd.concat([rows, *ends], ignore_index=True)
 
     def brier(self, names: Sequence[str], folds: int, width: int) -> pd.DataFrame:
+        """The test scores of a linear model and a network, trained on the log and Brier scores."""
         problems = {
-            (name, model, k): (problem, hidden)
+            Case(name, k, hidden, label=model): problem
             for name in names
-            for k, problem in enumerate(
-                self._folds(load_tasks(name, self.max_rows), folds, self.rows)
-            )
+            for k, problem in enumerate(self._load_folds(name, folds))
             for model, hidden in {"linear": 0, "network": width}.items()
         }
-        return self._judge("log against Brier", trials.log_against_brier, problems)
+        fits = {
+            case: partial(
+                trials.log_against_brier, p, case.width, self.settings, self.seed + case.seed
+            )
+            for case, p in problems.items()
+        }
+        return self._classifier_scores(self.run("log against Brier", fits), problems)
 
     def from_data(self, name: str, blocks: int, few: int) -> pd.DataFrame:
-        """No two blocks share a row, for training or for testing.
+        """The test scores of utilities learned without a task, on disjoint blocks of rows.
 
-        The weight decays lie twice as close, or G could win by filling the gaps between them.
+        The grid of weight decays is twice as fine, or G could win by filling its gaps.
         """
         decays = self.settings.decays
         finer = replace(
@@ -113,55 +129,70 @@ class Study:
             decays=np.geomspace(min(decays), max(decays), 2 * len(decays) - 1).tolist(),
         )
         X, y, costs = load_tasks(name, self.max_rows)
-        problems: dict[tuple, tuple] = {}
+        problems: dict[Case, Problem] = {}
         for k, block in enumerate(random_split(X, [1 / blocks] * blocks, self.seed)):
             split = [
                 block[part] for part in random_split(X.iloc[block], [0.3, 0.3, 0.4], self.seed)
             ]
-            whole = split_problem(X, y, costs, split, self.rows)
-            problems[name, "clean labels", k] = (whole,)
-            problems[name, "few rows", k] = (split_problem(X, y, costs, split, few),)
-            problems[name, "noisy labels", k] = (
-                with_label_noise(whole, NOISE, few, self.seed + k),
-            )
-        return replace(self, settings=finer)._judge(
-            "data alone", trials.compare_on_likelihood, problems
-        )
+            clean = split_problem(X, y, costs, split, self.rows)
+            variants = {
+                "clean labels": clean,
+                "few rows": split_problem(X, y, costs, split, few),
+                "noisy labels": with_label_noise(clean, NOISE, few, self.seed + k),
+            }
+            problems |= {Case(name, k, label=label): p for label, p in variants.items()}
+        fits = {
+            case: partial(trials.compare_on_likelihood, p, finer, self.seed + case.seed)
+            for case, p in problems.items()
+        }
+        return self._classifier_scores(self.run("data alone", fits), problems)
 
-    def _folds(self, table: tuple, folds: int, rows: int) -> list[Problem]:
-        splits = every_row_once(table[0], folds, (0.5, 0.5), self.seed)
-        return [split_problem(table[0], table[1], table[2], split, rows) for split in splits]
+    def _load_folds(self, name: str, folds: int) -> list[Problem]:
+        return self._folds(*load_tasks(name, self.max_rows), folds, self.rows)
+
+    def _folds(
+        self, X: pd.DataFrame, y: Array, costs: dict[str, Array], folds: int, rows: int
+    ) -> list[Problem]:
+        splits = every_row_once(X, folds, (0.5, 0.5), self.seed)
+        return [split_problem(X, y, costs, split, rows) for split in splits]
 
     def _compare(
-        self, title: str, problems: Mapping[Any, Problem], rivals: bool = True
-    ) -> dict[Any, trials.Comparison]:
-        """A key runs from the data's name and the model's width to the replicate."""
+        self, title: str, problems: Mapping[Case, Problem], with_baselines: bool = True
+    ) -> dict[Case, trials.Comparison]:
         fits = {
-            key: partial(
-                trials.compare_on_tasks, p, key[1], self.settings, self.seed + key[-1], rivals
+            case: partial(
+                trials.compare_on_tasks,
+                p,
+                case.width,
+                self.settings,
+                self.seed + case.seed,
+                with_baselines,
             )
-            for key, p in problems.items()
+            for case, p in problems.items()
         }
         return self.run(title, fits)
 
-    def _scored(self, found: Mapping[Any, Any], problems: Mapping[Any, Problem]) -> pd.DataFrame:
-        scoring = {k: partial(trials.task_scores, found[k], p, k[-1]) for k, p in problems.items()}
+    def _task_scores(
+        self, comparisons: Mapping[Case, trials.Comparison], problems: Mapping[Case, Problem]
+    ) -> pd.DataFrame:
+        scoring = {
+            case: partial(trials.task_scores, comparisons[case], p, case.seed)
+            for case, p in problems.items()
+        }
         return pd.concat(
-            tidy([(key[0], method, key[-1], values)]).assign(task=task)
-            for key, scores in self.run("scores", scoring).items()
+            tidy([(case.dataset, method, case.seed, values)]).assign(task=task)
+            for case, scores in self.run("scores", scoring).items()
             for task, method, values in scores
         )
 
-    def _judge(self, title: str, trial: Callable, cases: Mapping[Any, tuple]) -> pd.DataFrame:
-        """A key is the data's name, the case and the replicate. A case starts with its problem."""
-        fits = {
-            k: partial(trial, *case, self.settings, self.seed + k[2]) for k, case in cases.items()
-        }
-        found = self.run(title, fits)
+    def _classifier_scores(
+        self, models: Mapping[Case, Any], problems: Mapping[Case, Problem]
+    ) -> pd.DataFrame:
         scoring = {
-            k: partial(trials.qualities, found[k], c[0].test, k[2]) for k, c in cases.items()
+            case: partial(trials.classifier_scores_by_method, models[case], p.test, case.seed)
+            for case, p in problems.items()
         }
         return pd.concat(
-            tidy((name, method, k, values) for method, values in scores.items()).assign(case=case)
-            for (name, case, k), scores in self.run("scores", scoring).items()
+            by_method({(case.dataset, case.seed): scores}).assign(case=case.label)
+            for case, scores in self.run("scores", scoring).items()
         )

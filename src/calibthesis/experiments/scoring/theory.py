@@ -17,8 +17,8 @@ MISPRINT = "Shannon, with the proposal's sign"
 TICKS = np.arange(-40, 21) / 20
 
 
-def lies(steps: int, seed: int) -> pd.DataFrame:
-    """What the best lie found gains. For a family, also how far S(Q, Q) is from G(Q)."""
+def propriety(steps: int, seed: int) -> pd.DataFrame:
+    """The most that a false report gains under each loss and, for a utility, |S(Q, Q) − G(Q)|."""
     rng = generator(seed, "families")
     families = {
         "Shannon": scoring.Shannon(),
@@ -40,20 +40,25 @@ def lies(steps: int, seed: int) -> pd.DataFrame:
         "Focal loss": focal_loss,
         "Label smoothing": nn.CrossEntropyLoss(label_smoothing=0.1),
     }
-    found = {
+    counterexamples = {
         n: scoring.find_counterexample(3, loss=loss, steps=steps) for n, loss in losses.items()
     }
-    q, every = torch.tensor([0.2, 0.3, 0.5], dtype=torch.float64), torch.arange(3)
+    q, classes = torch.tensor([0.2, 0.3, 0.5], dtype=torch.float64), torch.arange(3)
     gaps = {
-        name: abs(scoring.savage_score(G, q.expand(3, 3), every) @ q - G(q)).item()
+        name: abs(scoring.savage_score(G, q.expand(3, 3), classes) @ q - G(q)).item()
         for name, G in families.items()
     }
     return pd.DataFrame(
         {
             "loss": list(losses),
-            "gain": [lie.gain if lie else 0 for lie in found.values()],
+            "gain": [
+                counterexample.gain if counterexample else 0
+                for counterexample in counterexamples.values()
+            ],
             "gap": [np.round(gaps.get(name, np.nan), 9) for name in losses],
-            "at_half": [loss(q.log()[None].float(), every[2:]).item() for loss in losses.values()],
+            "at_half": [
+                loss(q.log()[None].float(), classes[2:]).item() for loss in losses.values()
+            ],
         }
     )
 
@@ -62,8 +67,8 @@ def _misprint(p: Tensor) -> Tensor:
     return -(p * p.log()).sum(-1)
 
 
-def matrices(reach: int, seed: int) -> pd.DataFrame:
-    """Whether each is convex: a grid of two entries, and two kinds of random matrix."""
+def matrices(max_logit: int, seed: int) -> pd.DataFrame:
+    """Whether pᵀA log p is convex, for A on a grid of two entries and for two random families."""
     rng, (upper, lower) = generator(seed, "matrices"), np.meshgrid(TICKS, TICKS)
     roots = rng.normal(size=(2000, 3, 3))
     edges = -np.abs(roots) * (1 - np.eye(3))
@@ -73,13 +78,13 @@ def matrices(reach: int, seed: int) -> pd.DataFrame:
         "dominant": edges + np.eye(3) * (rng.random((2000, 3, 1)) - edges.sum(2, keepdims=True)),
     }
     return pd.concat(
-        pd.DataFrame({"kind": k, "convex": is_convex(A, reach)}) for k, A in kinds.items()
+        pd.DataFrame({"kind": k, "convex": is_convex(A, max_logit)}) for k, A in kinds.items()
     )
 
 
-def is_convex(matrices: Array, reach: int = 14) -> Array:
-    """Tests the Hessian of each of ``matrices``, (n, 3, 3), at log odds of up to ``reach``."""
-    ticks = np.arange(-reach, reach + 0.5, 0.5)
+def is_convex(matrices: Array, max_logit: int = 14) -> Array:
+    """Whether pᵀA log p is convex for each A, (n, 3, 3), by its Hessian on a grid of logits."""
+    ticks = np.arange(-max_logit, max_logit + 0.5, 0.5)
     convex = np.ones(len(matrices), bool)
     for logits in product(ticks, ticks, [0]):
         p, A = softmax(logits), matrices[convex]

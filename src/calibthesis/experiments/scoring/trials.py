@@ -42,12 +42,17 @@ class Settings:
     device: str
 
 
+class ModelKey(NamedTuple):
+    task: str
+    method: str
+
+
 @dataclass
 class Comparison:
-    """By task and method, the chosen model and what it adds to each action's expected cost."""
+    """The trained models, any offsets to their actions' expected costs, and each task's utility."""
 
-    models: dict[tuple[str, str], nn.Module] = field(default_factory=dict)
-    offsets: dict[tuple[str, str], Array] = field(default_factory=dict)
+    models: dict[ModelKey, nn.Module] = field(default_factory=dict)
+    offsets: dict[ModelKey, Array] = field(default_factory=dict)
     utilities: dict[str, Utility] = field(default_factory=dict)
 
 
@@ -57,77 +62,84 @@ class Fit(NamedTuple):
     decay: float
     scalers: tuple[nn.Module, ...] = ()
 
-    def whole(self) -> nn.Module:
+    def with_scalers(self) -> nn.Module:
         return nn.Sequential(self.model, *self.scalers)
 
 
 def compare_on_tasks(
-    problem: Problem, width: int, settings: Settings, seed: int, rivals: bool = True
+    problem: Problem, width: int, settings: Settings, seed: int, with_baselines: bool = True
 ) -> Comparison:
-    """Learns a utility for each task, and trains the log score and any rivals beside it."""
+    """For each task, models trained on a learned utility, the log score and the baselines."""
     trainer, result = _Trainer(problem, width, settings, seed), Comparison()
-    if rivals:
+    if with_baselines:
         focal = [
             lambda z, y, gamma=gamma: baselines.focal_loss(z, y, gamma).mean() for gamma in (1, 3)
         ]
         adjusted = {
-            "Recalibrated": list(map(trainer.rescale, trainer.logs)),
-            "Focal": list(map(trainer.rescale, trainer.refits(focal))),
+            "Recalibrated": list(map(trainer.recalibrate, trainer.log_fits)),
+            "Focal": list(map(trainer.recalibrate, trainer.fine_tune(focal))),
         }
     for task, costs in problem.costs.items():
-        judge = DecisionUtility(-costs)
+        criterion = DecisionUtility(-costs)
         result.utilities[task], learned = trainer.learn(payoff=-costs)
-        fits = {"Log": (log := trainer.best(trainer.logs, judge)), "Learned G": learned}
-        if rivals:
+        fits = {"Log": (log := trainer.best(trainer.log_fits, criterion)), "Learned G": learned}
+        if with_baselines:
             weighted = [partial(baselines.weighted_loss, costs, power) for power in (0.5, 1)]
-            derived = [ProperLoss(baselines.derived_utility(costs, share)) for share in (0.3, 0.03)]
-            fits["Cost-weighted"] = trainer.best(trainer.refits(weighted), judge)
-            fits["Written G"] = trainer.best(trainer.refits(derived), judge)
-            fits |= {m: trainer.best(own, judge) for m, own in adjusted.items()}
-            (X, y), key = problem.validation, (task, "Tuned threshold")
+            written = [ProperLoss(baselines.written_utility(costs, share)) for share in (0.3, 0.03)]
+            fits["Cost-weighted"] = trainer.best(trainer.fine_tune(weighted), criterion)
+            fits["Written G"] = trainer.best(trainer.fine_tune(written), criterion)
+            fits |= {m: trainer.best(candidates, criterion) for m, candidates in adjusted.items()}
+            (X, y), key = problem.validation, ModelKey(task, "Tuned threshold")
             fits["Tuned threshold"] = log
             result.offsets[key] = baselines.tuned_offsets(probabilities(log.model, X), y, costs)
-        result.models |= {(task, method): trainer.on_all_rows(fit) for method, fit in fits.items()}
+        result.models |= {
+            ModelKey(task, method): trainer.refit_on_all_rows(fit) for method, fit in fits.items()
+        }
     return result
 
 
-def cost(found: Comparison, problem: Problem, task: str, key: tuple[str, str]) -> float:
-    """What the model under this key costs on a task's test rows."""
-    expected = probabilities(found.models[key], problem.test[0]) @ problem.costs[task]
-    return problem.cost(task, (expected + found.offsets.get(key, 0)).argmin(1))
+def cost(comparison: Comparison, problem: Problem, task: str, key: ModelKey) -> float:
+    """A model's test cost on a task, which need not be the one that it was trained for."""
+    expected = probabilities(comparison.models[key], problem.test[0]) @ problem.costs[task]
+    return problem.cost(task, (expected + comparison.offsets.get(key, 0)).argmin(1))
 
 
-def task_scores(found: Comparison, problem: Problem, seed: int) -> list[tuple[str, str, dict]]:
+def task_scores(comparison: Comparison, problem: Problem, seed: int) -> list[tuple[str, str, dict]]:
     """Task, method and test scores. *Other G* is the model learned for each other task in turn."""
     scores = [
-        (*key, {"cost": cost(found, problem, key[0], key)} | quality(model, problem.test, seed))
-        for key, model in found.models.items()
+        (
+            *key,
+            {"cost": cost(comparison, problem, key.task, key)}
+            | classifier_scores(model, problem.test, seed),
+        )
+        for key, model in comparison.models.items()
     ]
     return scores + [
-        (task, "Other G", {"cost": cost(found, problem, task, (other, "Learned G"))})
+        (task, "Other G", {"cost": cost(comparison, problem, task, ModelKey(other, "Learned G"))})
         for task, other in permutations(problem.costs, 2)
     ]
 
 
 def compare_on_likelihood(problem: Problem, settings: Settings, seed: int) -> dict[str, nn.Module]:
-    """Learns utilities for a linear model from held-out likelihood, with no task in view."""
+    """Linear models by method, with utilities learned from the validation likelihood alone."""
     trainer = _Trainer(problem, 0, settings, seed)
+    (_, learned), (_, tsallis) = trainer.learn(), trainer.learn(G=Tsallis(1.2))
     return {
-        "Log": trainer.on_all_rows(trainer.base),
-        "Recalibrated": trainer.on_all_rows(
-            trainer.best(map(trainer.rescale, trainer.logs), Shannon())
+        "Log": trainer.refit_on_all_rows(trainer.base),
+        "Recalibrated": trainer.refit_on_all_rows(
+            trainer.best(map(trainer.recalibrate, trainer.log_fits), Shannon())
         ),
-        "Learned G": trainer.on_all_rows(trainer.learn()[1]),
-        "Learned Tsallis": trainer.on_all_rows(trainer.learn(G=Tsallis(1.2))[1]),
+        "Learned G": trainer.refit_on_all_rows(learned),
+        "Learned Tsallis": trainer.refit_on_all_rows(tsallis),
     }
 
 
 def log_against_brier(
     problem: Problem, width: int, settings: Settings, seed: int
 ) -> dict[str, nn.Module]:
-    """Trains on each from the same start. Each score chooses its own weight decay."""
+    """A model for each score, from the same initialisation and at its own best weight decay."""
     trainer = _Trainer(problem, width, settings, seed)
-    brier = trainer.best(trainer.each_decay(ProperLoss(Brier())), Brier())
+    brier = trainer.best(trainer.fit_each_decay(ProperLoss(Brier())), Brier())
     return {"Log": trainer.base.model, "Brier": brier.model}
 
 
@@ -135,26 +147,28 @@ def probabilities(model: nn.Module, X: Array) -> Array:
     return _logits(model, X).softmax(-1).numpy()
 
 
-def quality(model: nn.Module, rows: Rows, seed: int) -> dict[str, float]:
-    """Calibration concerns class 1 of two, or else the likeliest class."""
+def classifier_scores(model: nn.Module, rows: Rows, seed: int) -> dict[str, float]:
+    """Error rate, log loss and calibration error: of class 1 of two, or else of the top label."""
     X, y = rows
     f = ClassForecast.from_logits(_logits(model, X))
     table = metrics.class_calibration(y, f, seed)
-    judged = table.iloc[1 if len(f.classes) == 2 else -1]
+    calibration = table.iloc[1 if len(f.classes) == 2 else -1]
     return {
         "error_rate": 1 - table.observed.iloc[-1],
         "log_loss": metrics.log_score(y, f),
-        "calibration_error": judged.error,
-        "calibration_expected": judged.expected,
+        "calibration_error": calibration.error,
+        "calibration_expected": calibration.expected,
     }
 
 
-def qualities(models: dict[str, nn.Module], rows: Rows, seed: int) -> dict[str, dict[str, float]]:
-    return {method: quality(model, rows, seed) for method, model in models.items()}
+def classifier_scores_by_method(
+    models: dict[str, nn.Module], rows: Rows, seed: int
+) -> dict[str, dict[str, float]]:
+    return {method: classifier_scores(model, rows, seed) for method, model in models.items()}
 
 
 class _Trainer:
-    """Fits the log score at each weight decay; other losses start from the likeliest fit."""
+    """Fits the log score at each weight decay. Other losses start from the best of those fits."""
 
     def __init__(self, problem: Problem, width: int, settings: Settings, seed: int) -> None:
         self.problem, self.settings, self.seed = problem, settings, seed
@@ -162,24 +176,27 @@ class _Trainer:
             features = problem.train[0].shape[1]
             hidden = [nn.Linear(features, width), nn.Tanh()] if width else []
             self.start = nn.Sequential(*hidden, nn.Linear(width or features, problem.classes))
-        self.logs = self.each_decay(cross_entropy)
-        self.base = self.best(self.logs, Shannon())
+        self.log_fits = self.fit_each_decay(cross_entropy)
+        self.base = self.best(self.log_fits, Shannon())
 
-    def best(self, fits: Iterable[Fit], judge: Utility) -> Fit:
+    def best(self, fits: Iterable[Fit], criterion: Utility) -> Fit:
         X, y = self.problem.validation
         return max(
-            fits, key=lambda f: judge.score(_logits(f.whole(), X), torch.tensor(y)).mean().item()
+            fits,
+            key=lambda f: (
+                criterion.score(_logits(f.with_scalers(), X), torch.tensor(y)).mean().item()
+            ),
         )
 
-    def each_decay(self, loss: Loss) -> list[Fit]:
+    def fit_each_decay(self, loss: Loss) -> list[Fit]:
         return [self._fit(self.start, self.problem.train, loss, d) for d in self.settings.decays]
 
-    def refits(self, losses: Iterable[Any]) -> list[Fit]:
+    def fine_tune(self, losses: Iterable[Any]) -> list[Fit]:
         """Each loss at the log score's weight decay, and at a tenth of it."""
         settings = product(losses, (self.base.decay, self.base.decay / 10))
         return [self._fit(self.base.model, self.problem.train, *setting) for setting in settings]
 
-    def learn(self, **aim: Any) -> tuple[Utility, Fit]:
+    def learn(self, **objective: Any) -> tuple[Utility, Fit]:
         model, decay, train = self.base.model, self.base.decay, self.problem.train
         G = learn_utility(
             model,
@@ -190,17 +207,19 @@ class _Trainer:
             warmup_steps=0,
             random_state=self.seed,
             device=self.settings.device,
-            **aim,
+            **objective,
         ).cpu()
         return G, Fit(model, ProperLoss(G), decay)
 
-    def on_all_rows(self, fit: Fit) -> nn.Module:
+    def refit_on_all_rows(self, fit: Fit) -> nn.Module:
         X, y = map(np.concatenate, zip(self.problem.train, self.problem.validation, strict=True))
         decay = fit.decay * len(self.problem.train[1]) / len(y)
-        return fit._replace(model=self._fit(fit.model, (X, y), fit.loss, decay).model).whole()
+        return fit._replace(
+            model=self._fit(fit.model, (X, y), fit.loss, decay).model
+        ).with_scalers()
 
-    def rescale(self, fit: Fit) -> Fit:
-        (X, y), start = self.problem.validation, baselines.Rescaling(self.problem.classes)
+    def recalibrate(self, fit: Fit) -> Fit:
+        (X, y), start = self.problem.validation, baselines.PlattScaling(self.problem.classes)
         scaler = self._fit(start, (_logits(fit.model, X).numpy(), y), cross_entropy, 1e-4).model
         return fit._replace(scalers=(scaler,))
 

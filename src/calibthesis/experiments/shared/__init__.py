@@ -1,1 +1,11 @@
-"""What several chapters need: splits, fitting and the published recipes."""
+"""Code that several chapters use.
+
+- ``trials``: the keys of trials, and ways to run them.
+- ``splits``: random and k-fold splits that keep duplicate rows together.
+- ``fitting``: trains every regressor on every split.
+- ``recipes``: the published methods and protocols.
+- ``search``: a grid search for one hyperparameter.
+- ``truth``: samples of the toy problem, and exact scores on it.
+- ``timing``: clocks for the CPU and the GPU.
+- ``plotting``: dot plots of estimates.
+"""

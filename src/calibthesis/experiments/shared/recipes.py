@@ -1,4 +1,4 @@
-"""The published recipes and protocol."""
+"""The methods and the protocol as published, beside our versions of the joint methods."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +8,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from calibthesis.data.load import load_regression
-from calibthesis.experiments.shared.fitting import Table, folded
+from calibthesis.experiments.shared.fitting import Table, load_folds
 from calibthesis.hdr import GaussianAdjuster, HDRRecalibrator, MarginalRecalibrator
 from calibthesis.quantile import MAQRRegressor, NeuralQuantileRegressor
 
@@ -28,13 +27,12 @@ JOINT_METHODS = {
 def paper_tables(
     names: Sequence[str], max_rows: int | None, folds: int, seed: int
 ) -> dict[str, Table]:
-    """With ten folds, the paper's shares of 72 : 18 : 10."""
-    return folded(
-        {name: load_regression(name, max_rows) for name in names}, folds, (0.8, 0.2), seed
-    )
+    """The splits of Chung et al. (2021): with ten folds, 72% train, 18% validate and 10% test."""
+    return load_folds(names, max_rows, folds, (0.8, 0.2), seed)
 
 
 def published(method: str, **changes: Any) -> NeuralQuantileRegressor:
+    """An unfitted network with the paper's settings, for a key of ``LOSSES``."""
     return NeuralQuantileRegressor.as_published(LOSSES[method], **changes)
 
 

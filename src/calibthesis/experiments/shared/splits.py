@@ -10,23 +10,23 @@ from calibthesis._random import generator
 
 
 def duplicate_groups(X: pd.DataFrame) -> Array:
-    """Numbers the distinct rows."""
+    """A group number for each row, which equal rows share."""
     return pd.factorize(pd.util.hash_pandas_object(X, index=False))[0]
 
 
 def random_split(X: pd.DataFrame, shares: Sequence[float], seed: int) -> list[Array]:
-    """Deals row positions into parts of about these shares; equal rows stay together."""
+    """The row positions of random parts of about these shares. Equal rows stay together."""
     groups = duplicate_groups(X)
-    place = generator(seed, "split").permutation(groups.max() + 1)[groups]
-    order = np.argsort(place, kind="stable")
+    rank = generator(seed, "split").permutation(groups.max() + 1)[groups]
+    order = np.argsort(rank, kind="stable")
     cuts = np.round(np.cumsum(shares[:-1]) * len(X)).astype(int)
-    return np.split(order, np.searchsorted(place[order], place[order][cuts]))
+    return np.split(order, np.searchsorted(rank[order], rank[order][cuts]))
 
 
 def every_row_once(
     X: pd.DataFrame, folds: int, shares: Sequence[float], seed: int
 ) -> list[list[Array]]:
-    """Splits whose last parts are the folds. The other rows are dealt afresh, in these shares."""
+    """K-fold splits, each ending with its test fold. ``shares`` divide the other rows at random."""
     splits = []
     for k, test in enumerate(random_split(X, [1 / folds] * folds, seed)):
         rest = np.setdiff1d(np.arange(len(X)), test)

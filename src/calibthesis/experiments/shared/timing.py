@@ -1,4 +1,4 @@
-"""The clock of every timed trial."""
+"""Clocks for timed trials."""
 
 import time
 from collections.abc import Callable
@@ -15,6 +15,7 @@ def clock(device: torch.device) -> float:
 
 
 def seconds(call: Callable[[], object], device: torch.device) -> float:
+    """The time that one call takes, by :func:`clock`."""
     start = clock(device)
     call()
     return clock(device) - start

@@ -11,13 +11,15 @@ _claim = partial(
     setting="For small classifiers on frozen tokens",
     replicate="fold",
 )
-_count = partial(_claim, table="promises", figure="fig-softmoe-promises", ratio=True, margin=0.2)
-_size = partial(
+_count_claim = partial(
+    _claim, table="promises", figure="fig-softmoe-promises", ratio=True, margin=0.2
+)
+_size_claim = partial(
     _claim, table="sizes", figure="fig-softmoe-sizes", setting="For one layer on DINOv2 patches"
 )
 
 
-def _calibrated(name: str, method: str, statement: str) -> Claim:
+def _calibration_claim(name: str, method: str, statement: str) -> Claim:
     return _claim(
         id=f"softmoe-{name}",
         source="Thesis §3.1, first question",
@@ -31,7 +33,7 @@ def _calibrated(name: str, method: str, statement: str) -> Claim:
     )
 
 
-def _choices(part: str) -> list[Claim]:
+def _choice_claims(part: str) -> list[Claim]:
     chosen = partial(_claim, table="choices", figure="fig-softmoe-choices", margin=0.005)
     return [
         chosen(
@@ -51,10 +53,10 @@ def _choices(part: str) -> list[Claim]:
     ]
 
 
-def _saves_time(part: str, trained: bool) -> Claim:
+def _speed_claim(part: str, trained: bool) -> Claim:
     how = "trained" if trained else "plain"
     return _claim(
-        id=f"softmoe-pruning-{part}-saves-time" + "-trained" * trained,
+        id=f"softmoe-pruning-{part}-saves-time" + ("-trained" if trained else ""),
         statement=f"Pruning {part} by their routing weights saves time"
         + (", after training for it." if trained else "."),
         recipe="ours",
@@ -69,30 +71,30 @@ def _saves_time(part: str, trained: bool) -> Claim:
 
 
 CALIBRATION = [
-    _calibrated(
+    _calibration_claim(
         "combine-calibrated-rows",
         "Rows of C",
         "Each row of C is calibrated, for the expert that its token needs most.",
     ),
-    _calibrated(
+    _calibration_claim(
         "dispatch-calibrated-columns",
         "Columns of D",
         "Each column of D is calibrated, for the token that its expert needs most.",
     ),
-    _calibrated(
+    _calibration_claim(
         "combine-calibrated",
         "C, pooled",
         "Summed over tokens, C is calibrated for the expert whose removal hurts most.",
     ),
-    _calibrated(
+    _calibration_claim(
         "dispatch-calibrated",
         "D, pooled",
         "Summed over experts, D is calibrated for the token whose removal hurts most.",
     ),
 ]
-CHOICES = [*_choices("experts"), *_choices("tokens")]
+CHOICES = [*_choice_claims("experts"), *_choice_claims("tokens")]
 SIZES = [
-    _size(
+    _size_claim(
         id="softmoe-many-experts-prune-better",
         source="Chung et al. 2025, abstract",
         statement="At a fixed size, many small experts lose less by pruning than a few large.",
@@ -103,7 +105,7 @@ SIZES = [
         margin=0.005,
     ),
     *(
-        _size(
+        _size_claim(
             id=f"softmoe-many-experts-prune-better-{part}",
             source="Ours, for Thesis §3.1",
             statement=f"The number of experts that an input needs grows with the number of {part}.",
@@ -129,7 +131,7 @@ PROMISES = [
         second=Of("zero"),
         margin=0.02,
     ),
-    _count(
+    _count_claim(
         id="softmoe-mass-finds-hard-inputs",
         statement="The routing weights tell how many experts an input needs.",
         first=Of(
@@ -137,7 +139,7 @@ PROMISES = [
         ),
         second=Of("that kept by the input's own", "Experts, plain", "Retained mass: kept"),
     ),
-    _count(
+    _count_claim(
         id="softmoe-training-informs",
         source="Thesis §3.1, the purpose of calibration",
         statement="Training for pruning lowers the experts' constant k more than temperatures do.",
@@ -149,7 +151,7 @@ PROMISES = [
         ),
         second=Of("that after training for pruning", "Experts, trained", "Constant k: kept"),
     ),
-    _count(
+    _count_claim(
         id="softmoe-training-informs-tokens",
         source="Thesis §3.1, the purpose of calibration",
         statement="Training for pruning lowers the constant k for a transformer's tokens.",
@@ -162,4 +164,6 @@ PROMISES = [
         second=Of("that after training for pruning", "Tokens, trained", "Constant k: kept"),
     ),
 ]
-SPEEDS = [_saves_time(part, trained) for part in ("experts", "tokens") for trained in (False, True)]
+SPEEDS = [
+    _speed_claim(part, trained) for part in ("experts", "tokens") for trained in (False, True)
+]

@@ -1,16 +1,13 @@
 """The figures of the Soft MoE chapter."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
 import matplotlib.pyplot as plt
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from calibthesis.experiments.shared.pictures import dots, margin
+from calibthesis.experiments.shared.plotting import dot_plot, means, shade_margin
 from calibthesis.experiments.softmoe.measures import KEPT, RULES, TIMED
-from calibthesis.experiments.softmoe.promises import CONFIDENCE
+from calibthesis.experiments.softmoe.risk_control import CONFIDENCE
 from calibthesis.pipeline.estimates import level
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WIDTH
 
@@ -38,18 +35,18 @@ def calibration(rows: pd.DataFrame) -> Figure:
             }
             for (method, name), part in rows.groupby(["method", "dataset"])
         }
-        dots(ax, groups, colours, label)
+        dot_plot(ax, groups, colours, label)
         ax.set_xlim(0)
     figure.legend(loc="outside upper center", ncols=5)
     return figure
 
 
 def choices(rows: pd.DataFrame) -> Figure:
-    ways = [way for way in rows.method.unique() if way in COLOURS]
+    methods = [name for name in rows.method.unique() if name in COLOURS]
+    tasks = {NAMES[name]: part for name, part in rows.groupby("dataset", sort=False)}
     figure, row = plt.subplots(1, 2, figsize=(WIDTH, 2.8), sharey=True, sharex=True)
     for ax, part in zip(row, ("experts", "tokens"), strict=True):
-        groups = _by_task(rows, lambda own, of=part: {way: level(own, of, way) for way in ways})
-        dots(ax, groups, COLOURS, f"Accuracy with {KEPT} {part}")
+        dot_plot(ax, means(tasks, part, methods), COLOURS, f"Accuracy with {KEPT} {part}")
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return figure
 
@@ -59,9 +56,9 @@ def sizes(rows: pd.DataFrame) -> Figure:
     labels = {"lost": "Accuracy lost with a quarter", "needed": "Experts needed"}
     for ax, (metric, label) in zip(row, labels.items(), strict=True):
         shown = rows[(rows.method == "cell") & (rows.metric == metric)]
-        look = {"palette": "crest", "errorbar": "se", "markersize": 4, "linewidth": 1.5}
+        style = {"palette": "crest", "errorbar": "se", "markersize": 4, "linewidth": 1.5}
         sns.pointplot(
-            shown, x="experts", y="value", hue="tokens", ax=ax, legend=ax is row[0], **look
+            shown, x="experts", y="value", hue="tokens", ax=ax, legend=ax is row[0], **style
         )
         ax.set(xlabel="Experts in the layer", ylabel=label, ylim=(min(0, shown.value.min()), None))
     row[0].legend(title="Tokens")
@@ -78,7 +75,7 @@ def promises(rows: pd.DataFrame) -> Figure:
             m: {rule: level(rows, f"{rule}: {metric}", m) for rule in RULES.values()}
             for m in models
         }
-        dots(ax, groups, COLOURS, label)
+        dot_plot(ax, groups, COLOURS, label)
         ax.set_xlim(0)
     row[1].axvline(1 - CONFIDENCE, color="black", linestyle=":")
     row[1].set_xlim(right=max(row[1].get_xlim()[1], 1.1 * (1 - CONFIDENCE)))
@@ -88,7 +85,7 @@ def promises(rows: pd.DataFrame) -> Figure:
 
 def speeds(times: pd.DataFrame, accuracies: pd.DataFrame) -> Figure:
     """A row of panels for each task."""
-    means = pd.concat([times, accuracies]).groupby(["dataset", "method", "metric"]).value.mean()
+    averages = pd.concat([times, accuracies]).groupby(["dataset", "method", "metric"]).value.mean()
     tasks = times.dataset.unique()
     size = WIDTH, 2.5 * len(tasks)
     figure, grid = plt.subplots(len(tasks), 2, figsize=size, sharey="row", squeeze=False)
@@ -96,32 +93,28 @@ def speeds(times: pd.DataFrame, accuracies: pd.DataFrame) -> Figure:
         for ax, (part, rule) in zip(
             row, {"Experts": "Cascade", "Tokens": "Constant k"}.items(), strict=True
         ):
-            for how in ("plain", "trained"):
-                own, colour = means[task, f"{part}, {how}"], COLOURS[how]
-                x, y = ([own[f"{name}_{k}"] for k in TIMED] for name in ("time_ratio", "top"))
+            for training in ("plain", "trained"):
+                point, colour = averages[task, f"{part}, {training}"], COLOURS[training]
+                x, y = ([point[f"{name}_{k}"] for k in TIMED] for name in ("time_ratio", "top"))
                 ax.plot(
                     [*x, 1],
-                    [*y, own["all"]],
+                    [*y, point["all"]],
                     "o-",
                     color=colour,
                     markersize=4,
-                    label=f"Top k, {how}",
+                    label=f"Top k, {training}",
                 )
                 ax.plot(
-                    own.time_ratio,
-                    own[f"{rule}: accuracy"],
+                    point.time_ratio,
+                    point[f"{rule}: accuracy"],
                     "*",
                     color=colour,
                     markersize=12,
                     mec="black",
-                    label=f"Certified, {how}",
+                    label=f"Certified, {training}",
                 )
-            margin(ax, 1, 0.2)
+            shade_margin(ax, 1, 0.2)
             ax.set(title=f"{NAMES[task]}: {part.lower()}", xlabel="Speed ÷ the full model's")
         row[0].set_ylabel("Accuracy")
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
-
-
-def _by_task(rows: pd.DataFrame, make: Callable[..., Any]) -> Mapping[str, Any]:
-    return {NAMES[name]: make(part) for name, part in rows.groupby("dataset", sort=False)}

@@ -18,7 +18,7 @@ from calibthesis.softmoe._selection import Select
 from calibthesis.softmoe._vit import _Block
 
 KINDS = ("Probe", "Dense", "Sparse MoE", "Soft MoE", "Transformer")
-CHOSEN = 2  # experts for each token of the sparse mixture
+TOP_K = 2  # experts for each token of the sparse mixture
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Classifier(nn.Module):
         layers: dict[str, Any] = {
             "Probe": nn.Identity,
             "Dense": lambda: _dense(dim, round(experts * hidden / length)),
-            "Sparse MoE": lambda: Sparse(dim, experts, hidden),
+            "Sparse MoE": lambda: SparseMoE(dim, experts, hidden),
             "Soft MoE": lambda: SoftMoE(dim, experts, 1, hidden, normalize=False),
             "Transformer": lambda: nn.ModuleList(
                 _Block(dim, 2, _dense(dim, 4 * dim) if k else SoftMoE(dim, experts, 1, dim, False))
@@ -60,20 +60,20 @@ class Classifier(nn.Module):
     def forward(self, x: Tensor, mask: Any, tokens: Select | None = None) -> Tensor:
         x = self.embed(x)
         if self.kind == "Transformer":
-            for place, block in enumerate(self.layer):
-                x, mask = block(x, mask, None, None if place else tokens)
+            for depth, block in enumerate(self.layer):
+                x, mask = block(x, mask, None, tokens if depth == 0 else None)
         elif self.kind.endswith("MoE"):
             if tokens is not None:
                 x, mask = drop_tokens(x, tokens(self.layer.shares(x, mask, of="tokens")) & mask)
             x = self.layer(x, mask)
         else:
             x = self.layer(x)
-        real = x.new_ones(x.shape[:2]) if mask is None else mask.to(x.dtype)
-        return self.head((real[..., None] * x).sum(1) / real.sum(1, keepdim=True))
+        weights = x.new_ones(x.shape[:2]) if mask is None else mask.to(x.dtype)
+        return self.head((weights[..., None] * x).sum(1) / weights.sum(1, keepdim=True))
 
 
-class Sparse(nn.Module):
-    """Sends each token to its likeliest experts. ``imbalance`` is the usual loss on their loads."""
+class SparseMoE(nn.Module):
+    """Top-k routing of each token. ``imbalance`` is the auxiliary load-balancing loss."""
 
     def __init__(self, dim: int, experts: int, hidden: int) -> None:
         super().__init__()
@@ -83,19 +83,19 @@ class Sparse(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         real = x[mask]
         p = self.router(real).softmax(1)
-        gates, chosen = p.topk(CHOSEN)
+        gates, chosen = p.topk(TOP_K)
         keep = torch.zeros_like(p, dtype=torch.bool).scatter_(1, chosen, True)
-        self.imbalance = p.shape[1] / CHOSEN * (keep.to(p.dtype).mean(0) * p.mean(0)).sum()
-        slots = real[:, None, None].expand(-1, CHOSEN, 1, -1)
+        self.imbalance = p.shape[1] / TOP_K * (keep.to(p.dtype).mean(0) * p.mean(0)).sum()
+        slots = real[:, None, None].expand(-1, TOP_K, 1, -1)
         outputs = self.experts.run_chosen(slots, chosen.cpu(), keep.cpu())[:, :, 0]
         mixed = (outputs * (gates / gates.sum(1, keepdim=True))[..., None]).sum(1)
         return torch.zeros_like(x).index_put([mask], mixed)
 
 
 def train(
-    kind: str, rows: Rows, recipe: Recipe, rate: float, seed: int, prune: Part | None = None
+    kind: str, rows: Rows, recipe: Recipe, lr: float, seed: int, prune: Part | None = None
 ) -> Classifier:
-    """Runs AdamW at a rate that rises and falls. The model ends on the CPU.
+    """A classifier on the CPU, trained by AdamW with linear warm-up and decay.
 
     With ``prune``, a second pass keeps only the top k experts or tokens. Each step draws k
     log-uniformly, from a sixteenth to a half of them.
@@ -103,14 +103,14 @@ def train(
     device = resolve_device(recipe.device)
     model = Classifier(kind, rows, recipe, seed).to(device)
     x, mask, y = (part.to(device) for part in rows)
-    order, rng = generator(seed, "batches"), generator(seed, "pruning")
+    batch_rng, rng = generator(seed, "batches"), generator(seed, "pruning")
     shuffles = [
-        torch.tensor(order.permutation(len(x)), device=device) for _ in range(recipe.epochs)
+        torch.tensor(batch_rng.permutation(len(x)), device=device) for _ in range(recipe.epochs)
     ]
     batches = [batch for shuffle in shuffles for batch in shuffle.split(recipe.batch)]
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
     for step, b in enumerate(batches):
-        optimiser.param_groups[0]["lr"] = rate * np.interp(
+        optimiser.param_groups[0]["lr"] = lr * np.interp(
             step / len(batches), [0, 0.2, 1], [0.04, 1, 0]
         )
         if prune:

@@ -4,28 +4,34 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from torch.nn.functional import cross_entropy
 
 from calibthesis._checks import Array
-from calibthesis.experiments.shared.fitting import Run
 from calibthesis.experiments.shared.search import search
+from calibthesis.experiments.shared.trials import Key, Replicate, Run, Scores, run_one
 from calibthesis.experiments.softmoe import measures
 from calibthesis.experiments.softmoe.models import KINDS, Classifier, Recipe, train
-from calibthesis.experiments.softmoe.promises import CONFIDENCE
-from calibthesis.experiments.softmoe.tokens import Tokens
+from calibthesis.experiments.softmoe.risk_control import CONFIDENCE
+from calibthesis.experiments.softmoe.tokens import Split, Tokens
 from calibthesis.pipeline.estimates import by_method, tidy
 from calibthesis.softmoe._layer import Part
 
-# The models that are pruned: their kind, what is pruned, and whether they are trained for it.
-PRUNED: dict[str, tuple[str, Part, bool]] = {
-    "Experts, plain": ("Soft MoE", "experts", False),
-    "Experts, trained": ("Soft MoE", "experts", True),
-    "Tokens, plain": ("Transformer", "tokens", False),
-    "Tokens, trained": ("Transformer", "tokens", True),
+
+class Pruning(NamedTuple):
+    kind: str
+    of: Part
+    trained: bool  # whether the model is trained to be pruned
+
+
+PRUNED = {
+    "Experts, plain": Pruning("Soft MoE", "experts", False),
+    "Experts, trained": Pruning("Soft MoE", "experts", True),
+    "Tokens, plain": Pruning("Transformer", "tokens", False),
+    "Tokens, trained": Pruning("Transformer", "tokens", True),
 }
 TIMED_ROWS = 512
 
@@ -40,9 +46,12 @@ def tuning_loss(
 def learning_rates(
     run: Run, tasks: Mapping[str, Tokens], recipe: Recipe, folds: int, seed: int
 ) -> dict[Any, pd.Series]:
-    def trial(key: tuple[str, str], rate: float, own: int) -> partial:
-        data = tasks[key[0]]
-        return partial(tuning_loss, key[1], data, data.folds(folds, own)[0][0], recipe, rate, own)
+    """The loss on the tuning rows at each learning rate tried, by data set and kind of model."""
+
+    def trial(key: tuple[str, str], rate: float, seed: int) -> partial:
+        name, kind = key
+        rows = tasks[name].folds(folds, seed)[0].train
+        return partial(tuning_loss, kind, tasks[name], rows, recipe, rate, seed)
 
     starts = dict.fromkeys(product(tasks, KINDS), 0.003)
     return search(run, "learning rates", trial, starts, [seed + 1000], factor=3)
@@ -51,50 +60,61 @@ def learning_rates(
 def trained(
     data: Tokens, rows: Array, recipe: Recipe, rates: Mapping[str, float], seed: int
 ) -> dict[str, Classifier]:
-    seen = data[rows]
-    models = {kind: train(kind, seen, recipe, rates[kind], seed) for kind in KINDS}
-    for name, (kind, of, anew) in PRUNED.items():
-        models[name] = train(kind, seen, recipe, rates[kind], seed, of) if anew else models[kind]
+    """A model of each kind, and those of ``PRUNED``."""
+    train_rows = data[rows]
+    models = {kind: train(kind, train_rows, recipe, rates[kind], seed) for kind in KINDS}
+    for name, (kind, of, for_pruning) in PRUNED.items():
+        models[name] = (
+            train(kind, train_rows, recipe, rates[kind], seed, of) if for_pruning else models[kind]
+        )
     return models
 
 
-def examined(
-    models: Mapping[str, Classifier], data: Tokens, split: Sequence[Array], redraws: int, seed: int
+def evaluate_fold(
+    models: Mapping[str, Classifier], data: Tokens, split: Split, redraws: int, seed: int
 ) -> dict[str, Any]:
-    test, held_out = data[split[2]], data[np.concatenate(split[1:])]
-    repaired, judged, chosen = measures.routing(models["Soft MoE"], data[: data.tuning], test, seed)
-    cases = {name: (models[name], of) for name, (_, of, _) in PRUNED.items()}
-    cases["Experts, calibrated"] = repaired, "experts"
-    promises: measures.Scores = {}
+    """One fold's scores, by the name of their table."""
+    test, held_out = data[split.test], data[np.concatenate([split.calibration, split.test])]
+    calibrated, routing, choices = measures.routing(
+        models["Soft MoE"], data[: data.tuning], test, seed
+    )
+    cases = {name: (models[name], pruning.of) for name, pruning in PRUNED.items()}
+    cases["Experts, calibrated"] = calibrated, "experts"
+    guarantees: Scores = {}
     for name, (model, of) in cases.items():
         rules = measures.certified(model, of, held_out, len(test.y), redraws, seed)
-        promises[name] = rules.pop("Curve") | {
+        guarantees[name] = rules.pop("Curve") | {
             f"{rule}: {metric}": value
-            for rule, own in rules.items()
-            for metric, value in own.items()
+            for rule, values in rules.items()
+            for metric, value in values.items()
         }
-    worst = max(v for own in promises.values() for k, v in own.items() if k.endswith("broken"))
-    promises["Worst"] = {"broken": worst, "excess": max(worst - (1 - CONFIDENCE), 0)}
+    worst = max(
+        v for values in guarantees.values() for k, v in values.items() if k.endswith("broken")
+    )
+    guarantees["Worst"] = {"broken": worst, "excess": max(worst - (1 - CONFIDENCE), 0)}
     scores = {
         k: {"accuracy": measures.accuracy(measures.logits(models[k], test), test.y)} for k in KINDS
     }
-    return {"models": scores, "routing": judged, "choices": chosen, "promises": promises}
+    return {"models": scores, "routing": routing, "choices": choices, "promises": guarantees}
 
 
 def all_speeds(
     cases: Mapping[Any, tuple], repeats: int, device: str
 ) -> dict[Any, dict[str, float]]:
-    """One trial, so that nothing else runs while it is timed."""
+    """Every case's speeds. They are one trial, so that nothing else runs while they are timed."""
     return {
         key: measures.speeds(
-            measures.pruner(model, of, data[split[1]]), data[split[2][:TIMED_ROWS]], repeats, device
+            measures.pruner(model, of, data[split.calibration]),
+            data[split.test[:TIMED_ROWS]],
+            repeats,
+            device,
         )
         for key, (model, of, data, split) in cases.items()
     }
 
 
-def main(
-    run: Any,
+def compare_models(
+    run: Run,
     tasks: Mapping[str, Tokens],
     recipe: Recipe,
     rates: Mapping[Any, pd.Series],
@@ -104,40 +124,50 @@ def main(
     seed: int,
 ) -> dict[str, pd.DataFrame]:
     """The tables ``models``, ``routing``, ``choices``, ``promises`` and ``speeds``."""
-    splits = {(n, k): s for n, data in tasks.items() for k, s in enumerate(data.folds(folds, seed))}
+    splits = {
+        Replicate(name, k): split
+        for name, data in tasks.items()
+        for k, split in enumerate(data.folds(folds, seed))
+    }
     best = {name: {kind: rates[name, kind].idxmin() for kind in KINDS} for name in tasks}
     trials = {
-        (n, k): partial(trained, tasks[n], split[0], recipe, best[n], seed + k)
-        for (n, k), split in splits.items()
+        fold: partial(
+            trained, tasks[fold.dataset], split.train, recipe, best[fold.dataset], seed + fold.seed
+        )
+        for fold, split in splits.items()
     }
     models = run("models", trials)
     trials = {
-        (n, k): partial(examined, models[n, k], tasks[n], split, redraws, seed + k)
-        for (n, k), split in splits.items()
+        fold: partial(
+            evaluate_fold, models[fold], tasks[fold.dataset], split, redraws, seed + fold.seed
+        )
+        for fold, split in splits.items()
     }
-    found = run("routing", trials)
-    parts = next(iter(found.values()))
-    tables = {part: by_method({key: own[part] for key, own in found.items()}) for part in parts}
+    results = run("routing", trials)
+    names = next(iter(results.values()))
+    tables = {name: by_method({fold: r[name] for fold, r in results.items()}) for name in names}
     cases = {
-        (n, name, k): (models[n, k][name], of, tasks[n], split)
-        for (n, k), split in splits.items()
-        for name, (_, of, _) in PRUNED.items()
+        Key(fold.dataset, name, fold.seed): (
+            models[fold][name],
+            pruning.of,
+            tasks[fold.dataset],
+            split,
+        )
+        for fold, split in splits.items()
+        for name, pruning in PRUNED.items()
     }
-    timed = run("times", {0: partial(all_speeds, cases, repeats, recipe.device)}, timed=True)[0]
+    timed = run_one(run, "times", partial(all_speeds, cases, repeats, recipe.device), timed=True)
     return tables | {"speeds": tidy((*key, values) for key, values in timed.items())}
 
 
-def sized(
-    data: Tokens,
-    split: Sequence[Array],
-    tokens: int,
-    recipes: Sequence[Recipe],
-    rate: float,
-    seed: int,
+def sweep_experts(
+    data: Tokens, split: Split, tokens: int, recipes: Sequence[Recipe], rate: float, seed: int
 ) -> list[dict[str, float]]:
     merged = data.merged(tokens)
-    seen, test = merged[split[0]], merged[split[2]]
-    return [measures.needs(train("Soft MoE", seen, r, rate, seed), test) for r in recipes]
+    train_rows, test = merged[split.train], merged[split.test]
+    return [
+        measures.experts_needed(train("Soft MoE", train_rows, r, rate, seed), test) for r in recipes
+    ]
 
 
 def sizes(
@@ -150,21 +180,21 @@ def sizes(
     folds: int,
     seed: int,
 ) -> pd.DataFrame:
-    """Varies the tokens and the experts, which share a fixed number of hidden units.
+    """The effects of pruning, by the numbers of tokens and of experts, at a fixed total width.
 
     Some cells are repeated as methods, for claims to compare. A small layer caps the number of
     experts that an input can need, so that is compared among the largest.
     """
     recipes = [replace(recipe, experts=n, hidden=sweep["width"] // n) for n in sweep["experts"]]
     trials = {
-        (tokens, k): partial(sized, data, split, tokens, recipes, rate, seed + k)
+        (tokens, k): partial(sweep_experts, data, split, tokens, recipes, rate, seed + k)
         for tokens in reversed(sweep["tokens"])
         for k, split in enumerate(data.folds(folds, seed))
     }
     rows = pd.concat(
         tidy([(name, "cell", k, values)]).assign(tokens=tokens, experts=n)
-        for (tokens, k), found in run("sizes", trials).items()
-        for n, values in zip(sweep["experts"], found, strict=True)
+        for (tokens, k), results in run("sizes", trials).items()
+        for n, values in zip(sweep["experts"], results, strict=True)
     )
     fewest, *_, most = sweep["experts"]
     largest = rows[rows.experts == most]

@@ -1,4 +1,4 @@
-"""What a pruner would keep and how often it would break its promise, from one table of logits."""
+"""What a pruner keeps and how often its guarantee fails, computed from one table of logits."""
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ RATE, CONFIDENCE = 0.02, 0.95
 
 
 def number_kept(rule: str, ranked: Tensor, shares: Tensor) -> Tensor:
-    """For each input under each of the pruner's thresholds, and then unpruned.
+    """How many are kept for each input at each threshold. The last column is unpruned.
 
     ``ranked[:, k - 1]`` holds the logits under the top k.
     """
@@ -36,8 +36,10 @@ def number_kept(rule: str, ranked: Tensor, shares: Tensor) -> Tensor:
     return torch.cat([kept, torch.full((inputs, 1), total)], 1)
 
 
-def promise(rule: str, ranked: Tensor, shares: Tensor, y: Tensor, draws: Array) -> dict[str, float]:
-    """Certifies on the calibration inputs, and again on each fresh draw from all the inputs.
+def evaluate_rule(
+    rule: str, ranked: Tensor, shares: Tensor, y: Tensor, draws: Array
+) -> dict[str, float]:
+    """A certified rule's test scores, and the share of bootstrap samples in which it fails.
 
     The inputs are the calibration set, then the test set with classes ``y``. ``draws[r, i]`` is how
     often draw r holds input i. Since draws are made with replacement, the mean over all inputs is a
@@ -46,17 +48,17 @@ def promise(rule: str, ranked: Tensor, shares: Tensor, y: Tensor, draws: Array) 
     classes, kept, rows = ranked.argmax(2), number_kept(rule, ranked, shares), len(ranked) - len(y)
     differs = (classes != classes[:, -1:]).gather(1, kept - 1).float().numpy()
 
-    def certified(counts: Array) -> int:
+    def certified_column(counts: Array) -> int:
         column = certify(enumerate(counts.tolist()[:-1]), rows, RATE, CONFIDENCE)
         return -1 if column is None else int(column)
 
-    column = certified(differs[:rows].sum(0))
-    true_rates = differs.mean(0)[list(map(certified, draws.astype(np.float32) @ differs))]
-    answers = classes[rows:].gather(1, kept[rows:, column, None] - 1)[:, 0]
-    real = kept[rows:, column].minimum((shares[rows:] > 0).sum(1))  # padding has no share
+    column = certified_column(differs[:rows].sum(0))
+    true_rates = differs.mean(0)[list(map(certified_column, draws.astype(np.float32) @ differs))]
+    predictions = classes[rows:].gather(1, kept[rows:, column, None] - 1)[:, 0]
+    kept_unpadded = kept[rows:, column].minimum((shares[rows:] > 0).sum(1))  # padding has no share
     return {
-        "kept": real.double().mean().item(),
-        "accuracy": (answers == y).double().mean().item(),
+        "kept": kept_unpadded.double().mean().item(),
+        "accuracy": (predictions == y).double().mean().item(),
         "disagreement": float(differs[rows:, column].mean()),
         "broken": float(np.mean(true_rates > RATE)),
     }
