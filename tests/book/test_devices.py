@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from calibthesis import language, scoring, softmoe
 from calibthesis.data import pretrained
-from calibthesis.experiments.alignment import human, sentiment, steering, tuning
+from calibthesis.experiments.alignment import human, objectives, sentiment, steering, tuning
 from calibthesis.experiments.language import cost, learning, training
 from calibthesis.experiments.language.corpus import Corpus, Rows
 from calibthesis.experiments.language.transformer import AdaptedModel, Transformer, last_states
@@ -100,6 +100,16 @@ def cuda():
     return "cuda" if torch.cuda.is_available() else pytest.skip("needs a GPU")
 
 
+def shortened(learn):
+    """Two passes through each loop meet every device that a hundred would."""
+
+    def call(*args, **options):
+        loops = ("steps", "warmup_steps", "inner_steps", "solver_steps")
+        return learn(*args, **options | {name: min(options.get(name, 2), 2) for name in loops})
+
+    return call
+
+
 def noise(*shape):
     return np.random.default_rng(0).normal(size=shape)
 
@@ -121,6 +131,7 @@ def learning_scores(device):
     problem = problems.square("fan", [0.3], 30, 3, 0)
     found = trials.compare_on_tasks(problem, 0, trials.Settings([0.1], 2, 1, device), 0)
     log, quick = found.models["0.3", "Log"], {"steps": 1, "warmup_steps": 1, "inner_steps": 1}
+    quick |= {"solver_steps": 2}
     G = scoring.learn_utility(
         log, problem.train, problem.test, batch_size=8, **quick, device=device
     )
@@ -227,6 +238,8 @@ WORK = {
 @pytest.mark.parametrize("name", WORK)
 def test_the_device_gives_the_results_of_the_cpu(name, where, request, monkeypatch):
     monkeypatch.setattr("calibthesis.softmoe._layer.LEAST_WORK", 0)
+    for module, learn in ((objectives, "learn_preference_utility"), (trials, "learn_utility")):
+        monkeypatch.setattr(module, learn, shortened(getattr(module, learn)))
     request.addfinalizer(pretrained._load.cache_clear)  # it holds models that were moved
     if where == "cuda":
         request.getfixturevalue(where)  # skips before the work

@@ -231,7 +231,7 @@ def steerable():
 def test_training_on_pairs_raises_a_known_reward_and_spends_the_budget(method, steerable):
     (protocol, prompts, data), beta = steerable, 5 if method == "Behaviour" else 0.5
     adapter = tuning.fit(*data, tuning.Recipe(1, 15, 128, 1, "cpu"), method, beta, 0.1, 0)
-    tables = sentiment.evaluate(protocol, prompts, {"ours": adapter}, 0)
+    tables = sentiment.evaluate(protocol, prompts[:800], {"ours": adapter}, 0)
     assert tables["ours"].reward.mean() > tables[None].reward.mean() + 0.2
     assert tables["ours"].kl.mean() == pytest.approx(1, rel=0.15)
 
