@@ -11,7 +11,7 @@ from _peers import Task
 from _tables import LEVELS, table
 
 from calibthesis import QuantileForecast, metrics
-from calibthesis.experiments.shared.splits import every_row_once
+from calibthesis.experiments.shared.splits import k_fold_splits
 from calibthesis.pipeline.trials import run_trials
 
 TABLES, FOLDS, SHUFFLES = ["yacht", "energy", "concrete", "airfoil"], [5, 10], 2
@@ -21,7 +21,7 @@ def judged(name, cv, seed):
     """Every row is forecast once, by a model that was fitted on four fifths of the table."""
     X, y = table(name, 2000)
     quantiles = np.empty((len(y), len(LEVELS)))
-    for train, test in every_row_once(X, 5, [1], seed):
+    for train, test in k_fold_splits(X, 5, [1], seed):
         quantiles[test] = auto(Task(X, y, train, train[:0], test, LEVELS, seed, 1), cv=cv)["Auto"]
     forecast = QuantileForecast(quantiles, LEVELS)
     return len(y), metrics.coverage(y, forecast), metrics.check_score(y, forecast)

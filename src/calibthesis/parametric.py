@@ -65,7 +65,7 @@ class _LikelihoodRegressor(NeuralRegressor):
     def _build(self, x: Array, rng: np.random.Generator) -> Network:
         components = as_count(getattr(self, "n_components", 1), "n_components")
         dim = self._y_scale.centre.size
-        return _Mixture(self._body(x, components * (1 + 2 * dim), rng), components, dim)
+        return _Mixture(self._make_mlp(x, components * (1 + 2 * dim), rng), components, dim)
 
     def _predict_parameters(self, X: Any) -> tuple[Array, Array, Array]:
         """Returns log weights, (n, K), means and standard deviations in y's units, (n, K, D)."""

@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import zscore
 
 from calibthesis.data.synthetic import four_noises
-from calibthesis.experiments.shared.splits import every_row_once
-from calibthesis.experiments.shared.truth import exact_scores
+from calibthesis.experiments.shared.splits import k_fold_splits
+from calibthesis.experiments.shared.toy import exact_scores
 from calibthesis.forecasts import QuantileForecast
 from calibthesis.pipeline.claims import Claim, Of, judge
 from calibthesis.pipeline.estimates import Estimate, cells, pooled, ratio, stratified, tidy
@@ -87,7 +87,7 @@ def test_intervals_cover_the_mean_over_unlike_data_sets(noise, rng):
 
 def test_a_paired_ratio_over_folds_covers_that_of_the_fitted_models(rng):
     """The folds share training rows, and each fit has noise of its own."""
-    covered, splits = [], every_row_once(pd.DataFrame(np.arange(300)), 10, (0.8, 0.2), 0)
+    covered, splits = [], k_fold_splits(pd.DataFrame(np.arange(300)), 10, (0.8, 0.2), 0)
     for _ in range(150):
         x, found, true = rng.normal(size=(300, 8)), [], []
         y = x[:, 0] + rng.normal(size=300)
@@ -125,7 +125,7 @@ def test_pooled_folds_show_a_bias_that_one_fold_would_hide(bias, verdict, rng):
 
 def test_every_row_is_tested_once_and_apart_from_its_duplicates(rng):
     X = pd.DataFrame(rng.integers(12, size=(200, 2)))
-    splits = every_row_once(X, 5, (0.8, 0.2), 0)
+    splits = k_fold_splits(X, 5, (0.8, 0.2), 0)
     assert sorted(np.concatenate([split[-1] for split in splits])) == list(range(200))
     for split in splits:
         parts = [set(map(tuple, X.to_numpy()[rows])) for rows in split]

@@ -53,7 +53,9 @@ class NeuralRegressor(Regressor):
     def _build(self, x: Array, rng: np.random.Generator) -> Network:
         """Returns an untrained network of one member, after checking the hyperparameters."""
 
-    def _body(self, x: Array, outputs: int, rng: np.random.Generator, extra: int = 0) -> nn.Module:
+    def _make_mlp(
+        self, x: Array, outputs: int, rng: np.random.Generator, extra: int = 0
+    ) -> nn.Module:
         """Returns an MLP from the features, and ``extra`` further inputs, to ``outputs`` units."""
         check_choice(self.activation, "activation", ACTIVATIONS)
         sizes = np.atleast_1d(self.hidden_layers).tolist()
@@ -106,7 +108,7 @@ class NeuralRegressor(Regressor):
             rng,
         )
 
-    def _adopt(self, member: Member) -> None:
+    def _store_fit(self, member: Member) -> None:
         """Stores the member's network and validation curve as this estimator's fitted state."""
         # In float64 on the CPU a prediction does not depend on its batch, and a pickle opens on
         # any machine.
@@ -179,14 +181,14 @@ def fit_stacked(
 
     def after_epoch(member: Member) -> None:
         model = model_of[id(member)]
-        model._adopt(member)
+        model._store_fit(member)
         if callback:
             callback(model)
 
     config = first._training_config(max(len(member.x) for member in members))
     train(members, config, after_epoch if callback else None)
     for model, member in zip(models, members, strict=True):
-        model._adopt(member)
+        model._store_fit(member)
     return models
 
 

@@ -117,14 +117,14 @@ class LbCRegressor(NeuralRegressor):
             rescale=self.rescale,
         )
         return AlternatingNetwork(
-            lambda outputs: self._body(x, outputs, rng),
+            lambda outputs: self._make_mlp(x, outputs, rng),
             recipe,
             as_number(self.margin, "margin"),
             as_number(self.sharpness_weight, "sharpness_weight"),
         )
 
-    def _adopt(self, member: Member) -> None:
-        super()._adopt(member)
+    def _store_fit(self, member: Member) -> None:
+        super()._store_fit(member)
         x, y = (torch.as_tensor(rows)[None] for rows in (member.x_validation, member.y_validation))
         self.width_factors_ = self._fitted.conformal_factors(self._fitted.predict(x), y)[0].numpy()
 

@@ -120,7 +120,7 @@ class NeuralQuantileRegressor(NeuralRegressor):
         levels = as_count(self.n_levels, "n_levels", 2)
         network_class = _ARCHITECTURES[self.architecture]
         return network_class(
-            self._body(x, network_class.outputs, rng, network_class.extra_inputs),
+            self._make_mlp(x, network_class.outputs, rng, network_class.extra_inputs),
             Objective(self.loss, self.scaled, self.stopping, levels),
             as_number(self.sharpness_weight, "sharpness_weight", high=1),
         )

@@ -14,8 +14,8 @@ from calibthesis._random import generator
 from calibthesis.data.synthetic import Problem, four_noises, patients
 from calibthesis.experiments.shared.fitting import Checkpointed, fit_all, fit_with_checkpoints
 from calibthesis.experiments.shared.recipes import paper_tables, published
+from calibthesis.experiments.shared.toy import exact_scores, toy_samples
 from calibthesis.experiments.shared.trials import Replicate, Run, Scores
-from calibthesis.experiments.shared.truth import exact_scores, toy_samples
 from calibthesis.forecasts import Forecast, GaussianForecast, QuantileForecast, SampleForecast
 from calibthesis.pipeline.estimates import by_method, tidy
 from calibthesis.recalibrate import ConformalRecalibrator

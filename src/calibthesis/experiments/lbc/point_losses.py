@@ -62,10 +62,10 @@ class PointRegressor(NeuralRegressor):
         return QuantileForecast(self._y_scale.restore(quantiles), interval_levels(COVERAGES))
 
     def _build(self, x: Array, rng: np.random.Generator) -> Network:
-        return _PointNetwork(self._body(x, 1, rng), self.loss, self.setting)
+        return _PointNetwork(self._make_mlp(x, 1, rng), self.loss, self.setting)
 
-    def _adopt(self, member: Member) -> None:
-        super()._adopt(member)
+    def _store_fit(self, member: Member) -> None:
+        super()._store_fit(member)
         predicted = self._fitted.predict(torch.as_tensor(member.x_validation)[None])[0].numpy()
         errors = np.sort(np.abs(member.y_validation - predicted))
         self._half_widths = errors[

@@ -21,8 +21,8 @@ from calibthesis.experiments.shared.fitting import (
     stacked_forecasts,
 )
 from calibthesis.experiments.shared.splits import random_split
+from calibthesis.experiments.shared.toy import toy_samples
 from calibthesis.experiments.shared.trials import Run
-from calibthesis.experiments.shared.truth import toy_samples
 from calibthesis.forecasts import Forecast
 from calibthesis.lbc import LbCRegressor
 from calibthesis.lbc._regressor import COVERAGES

@@ -21,8 +21,8 @@ from calibthesis.experiments.shared.fitting import (
     largest_first,
 )
 from calibthesis.experiments.shared.recipes import LOSSES, published, published_maqr
+from calibthesis.experiments.shared.toy import exact_scores, toy_samples
 from calibthesis.experiments.shared.trials import Key, Replicate, Run, Scores
-from calibthesis.experiments.shared.truth import exact_scores, toy_samples
 from calibthesis.parametric import GaussianRegressor
 from calibthesis.pipeline.estimates import by_method, level, tidy
 from calibthesis.quantile import MAQRRegressor, NeuralQuantileRegressor, fit_stacked

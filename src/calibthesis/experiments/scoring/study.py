@@ -19,7 +19,7 @@ from calibthesis.experiments.scoring.problems import (
     square,
     with_label_noise,
 )
-from calibthesis.experiments.shared.splits import every_row_once, random_split
+from calibthesis.experiments.shared.splits import k_fold_splits, random_split
 from calibthesis.experiments.shared.trials import Run
 from calibthesis.pipeline.estimates import by_method, tidy
 
@@ -153,7 +153,7 @@ class Study:
     def _folds(
         self, X: pd.DataFrame, y: Array, costs: dict[str, Array], folds: int, rows: int
     ) -> list[Problem]:
-        splits = every_row_once(X, folds, (0.5, 0.5), self.seed)
+        splits = k_fold_splits(X, folds, (0.5, 0.5), self.seed)
         return [split_problem(X, y, costs, split, rows) for split in splits]
 
     def _compare(

@@ -5,7 +5,7 @@
 - ``fitting``: trains every regressor on every split.
 - ``recipes``: the published methods and protocols.
 - ``search``: a grid search for one hyperparameter.
-- ``truth``: samples of the toy problem, and exact scores on it.
+- ``toy``: samples of the toy problem, and exact scores on it.
 - ``timing``: clocks for the CPU and the GPU.
 - ``plotting``: dot plots of estimates.
 """

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from calibthesis._checks import Array
 from calibthesis._training.neural import NeuralRegressor, fit_stacked
 from calibthesis.data.load import load_regression
-from calibthesis.experiments.shared.splits import duplicate_groups, every_row_once
+from calibthesis.experiments.shared.splits import duplicate_groups, k_fold_splits
 from calibthesis.experiments.shared.trials import Key, Run
 from calibthesis.forecasts import Forecast
 
@@ -46,7 +46,7 @@ def load_folds(
 ) -> dict[str, Table]:
     """Each data set with its k-fold splits. ``shares`` divide the rows outside the test fold."""
     loaded = {name: load(name, max_rows) for name in names}
-    return {n: Table(X, y, every_row_once(X, folds, shares, seed)) for n, (X, y) in loaded.items()}
+    return {n: Table(X, y, k_fold_splits(X, folds, shares, seed)) for n, (X, y) in loaded.items()}
 
 
 def largest_first(tables: Mapping[str, Table]) -> list[tuple[str, Table]]:

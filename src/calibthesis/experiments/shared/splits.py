@@ -23,7 +23,7 @@ def random_split(X: pd.DataFrame, shares: Sequence[float], seed: int) -> list[Ar
     return np.split(order, np.searchsorted(rank[order], rank[order][cuts]))
 
 
-def every_row_once(
+def k_fold_splits(
     X: pd.DataFrame, folds: int, shares: Sequence[float], seed: int
 ) -> list[list[Array]]:
     """K-fold splits, each ending with its test fold. ``shares`` divide the other rows at random."""

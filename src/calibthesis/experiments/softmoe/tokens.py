@@ -16,7 +16,7 @@ from calibthesis._training.device import resolve_device
 from calibthesis.data.images import load_images
 from calibthesis.data.pretrained import Pretrained
 from calibthesis.data.text import load_sentences
-from calibthesis.experiments.shared.splits import every_row_once
+from calibthesis.experiments.shared.splits import k_fold_splits
 from calibthesis.experiments.shared.trials import Run, run_in_chunks
 
 CANVAS, MAX_TOKENS = 56, 44  # pixels, which make 16 patches; tokens of two sentences
@@ -50,7 +50,7 @@ class Tokens:
     def folds(self, count: int, seed: int) -> list[Split]:
         """K-fold splits of the rows that are not for tuning."""
         rest = pd.DataFrame({"row": range(self.tuning, len(self.y))})
-        splits = every_row_once(rest, count, (0.8, 0.2), seed)
+        splits = k_fold_splits(rest, count, (0.8, 0.2), seed)
         return [Split(*(self.tuning + part for part in split)) for split in splits]
 
     def merged(self, count: int) -> "Tokens":
