@@ -92,8 +92,8 @@ class Comparison(Report):
 
     def _model_in_words(self, row: Any) -> dict[str, str]:
         scores = {capital(SCORES[n]): getattr(row, column) for n, column in self._scores.items()}
-        cells = {"Model": row.Index} | {name: number(value) for name, value in scores.items()}
-        cells["Relative score"] = f"{row.relative_score:.3f}"
+        cells = {"Model": row.Index, "Relative score": f"{row.relative_score:.3f}"}
+        cells |= {name: number(value) for name, value in scores.items()}
         headings = [f"Difference in {SCORES[self.score]}", "95% interval", "p"]
         cells |= dict.fromkeys(headings, "")
         if row.Index != self.table.index[0]:
