@@ -39,6 +39,7 @@ parts:
       - file: api
         sections:
           - file: api/forecasts
+          - file: api/reports
           - file: api/metrics
           - file: api/recalibrate
           - file: api/quantile

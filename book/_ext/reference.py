@@ -15,9 +15,10 @@ def summarise(app, page, source):
     if "<!-- names -->" not in source[0]:
         return
     rows = ["| Name | In short |", "|---|---|"]
-    hidden = re.findall(r":exclude-members: (\w+)", source[0])
-    for module in map(import_module, re.findall(r"automodule:: (\S+)", source[0])):
-        for name in sorted(set(module.__all__) - set(hidden), key=str.lower):
+    hidden = re.findall(r"\w+", "".join(re.findall(r":exclude-members: (.+)", source[0])))
+    chosen = re.findall(r"auto(?:class|function):: (\w+)", source[0])
+    for module in map(import_module, re.findall(r"(?:auto|current)module:: (\S+)", source[0])):
+        for name in sorted(set(chosen or module.__all__) - set(hidden), key=str.lower):
             first = inspect.getdoc(getattr(module, name)).partition("\n")[0]
             first = re.sub(r":(\w+):`", r"{\1}`", first).replace("``", "`").replace("|", r"\|")
             first = re.sub(r"\{(?:class|func|meth)\}`~?(?:\w+\.)*", "`", first)
@@ -54,8 +55,8 @@ def _import_of(name, value):
         for module_name, module in list(sys.modules.items())
         if "._" not in module_name
         and module_name.partition(".")[0] == value.__module__.partition(".")[0]
-        and vars(module).get(name) is value
-        and name in getattr(module, "__all__", [name])
+        and name in getattr(module, "__all__", vars(module))
+        and getattr(module, name, None) is value
     ]
     assert module_names, f"an example uses the private {name}"
     return f"from {min(module_names, key=len)} import {name}"

@@ -240,3 +240,21 @@ def test_with_too_few_rows_to_correct_the_offered_command_still_runs(run, rng):
     found = run("audit a.csv --target y --json", a=standard(rng.normal(9, 1, 12)))
     assert found["faults"] == ["too low"]
     assert "Wrote a_report.html" in run(found["command"])
+
+
+@pytest.mark.parametrize(
+    ("file", "options"),
+    [
+        ("./-a.csv", "--target=-y --dates day-first --ignore gone"),
+        ("b.csv", "--target=-y --dates day-first --time=-day --text=-note"),
+    ],
+)
+def test_pasted_commands_run_whatever_the_names_and_options(run, rng, file, options):
+    days = [f"{day:02}/{month:02}/2024" for month in range(1, 13) for day in range(1, 13)]
+    table = standard(rng.normal(2, size=144), gone=1).rename(columns={"y": "-y"})
+    table = table.assign(**{"-day": days, "-note": "x"})
+    table.to_csv(file, index=False)
+    command = run(f"audit {file} {options} --json", new=table.drop(columns="gone"))["command"]
+    command = command.replace(f"--recalibrate={file[2:]}", "--recalibrate new.csv")
+    check = run(f"{command} --json")["command"]
+    assert run(f"{check} --json")["rows"] == 144

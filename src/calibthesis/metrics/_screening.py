@@ -29,7 +29,7 @@ def screen(
     *,
     fixed: Collection[str] = (),
     residuals: Callable[[list[EvaluationSet]], Array] | None = None,
-    threshold: float = 3.5,
+    threshold: float = 2.25,
     row_order: bool = False,
 ) -> Screened:
     """Returns sets of the same rows without their copies, and with their times and clusters.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,10 @@ from calibthesis.metrics._duplicates import counts_up
 
 _MAX_COLUMNS, _MAX_SERIES = 4, 6
 _MANY_LABELS = 20  # errors that differ between fewer labels are a local fault
-_PERMUTATIONS = 30
-_HUBER = 2.0  # standard errors
+_FEW_CLUSTERS, _PERMUTATIONS = 6, 30
+_TRIMMED = 3  # groups, or 4% of many
+_ORDER_ALONE = 1.6  # times the threshold, since most files are in no order that matters
+_OVERLAP = 1.5  # off the threshold, for forecasts of several horizons, which usually share errors
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,9 @@ def find_dependence(
     def over_time(time: pd.Series) -> float:
         ranks = pd.factorize(time, sort=True)[0]
         blocks = (periods(ranks, count) for count in {_MANY_LABELS, len(ranks) // 8})
-        return max(_excess_variance(residuals, codes, rng) for codes in blocks)
+        z = max(_excess_variance(residuals, codes, rng, units) for codes in blocks)
+        offsets = [o for _, o in time_offsets(time.to_numpy(), X) if len(np.unique(o)) > 1]
+        return z + _OVERLAP if offsets and time.dtype.kind == "M" and units is None else z
 
     key, clusters = None, declared["clusters"]
     if clusters is None:
@@ -68,8 +73,8 @@ def find_dependence(
         clusters = None if key is None else X[key].to_numpy()
     if declared["time"] is not None:
         return Undeclared(clusters=key)
-    if clusters is not None:
-        residuals = _centred(residuals, clusters)
+    few = clusters is None or len(pd.unique(clusters)) < _FEW_CLUSTERS  # tests take those as fixed
+    units = None if few else pd.factorize(clusters)[0]
     dates = [column for _, column in X.items() if column.dtype.kind == "M" and column.nunique() > 1]
     if date := strongest(dates, over_time):
         return Undeclared(date, key)
@@ -79,6 +84,7 @@ def find_dependence(
     for _, column in X.items():  # a file that is sorted by a label shows that label's local fault
         if column.nunique() < _MANY_LABELS:
             residuals = _centred(residuals, column.to_numpy())
+    threshold *= _ORDER_ALONE
     if counter := strongest([column for _, column in X.items() if _is_counter(column)], over_time):
         return Undeclared(counter, key)
     return Undeclared(None, key, over_time(pd.Series(range(len(X)))) > threshold)
@@ -114,23 +120,36 @@ def time_offsets(time: Array | None, X: pd.DataFrame) -> Iterator[tuple[str, Arr
             yield str(name), offsets.to_numpy()
 
 
-def _excess_variance(residuals: Array, labels: Array, rng: np.random.Generator) -> float:
+def _excess_variance(
+    residuals: Array, labels: Any, rng: np.random.Generator, clusters: Array | None = None
+) -> float:
     """Returns the z-score of the variance between groups, against permutations of the rows.
 
-    Groups' means are taken from their median and winsorised. So dependence must be widespread to
-    show, and a few groups that stand out remain a local fault.
+    The few groups that stand out most are trimmed. So dependence must be widespread to show, and a
+    local fault remains one. Given ``clusters``, each one's groups are shifted cyclically in place
+    of a permutation, so that only dependence across clusters counts.
     """
-    codes = pd.factorize(labels)[0]
-    sizes = np.bincount(codes)[:, None]
+    codes, uniques = pd.factorize(labels, sort=True)
+    count = len(uniques)
     residuals = residuals.clip(*np.quantile(residuals, [0.005, 0.995], axis=0))
     series = np.ascontiguousarray(residuals.T / residuals.std(axis=0).clip(1e-300)[:, None])
+    trimmed = max(min(_TRIMMED, count // 7), count // 25)
 
-    def variance(codes: Array) -> float:
-        means = np.column_stack([np.bincount(codes, values) for values in series]) / sizes
-        return np.minimum((means - np.median(means, axis=0)) ** 2 * sizes, _HUBER**2).mean()
+    def log_variance(codes: Array) -> float:
+        sizes = np.bincount(codes, minlength=count).clip(1)[:, None]
+        means = np.column_stack([np.bincount(codes, values, count) for values in series]) / sizes
+        distances = (np.square(means - np.median(means, axis=0)) * sizes).sum(axis=1)
+        kept = np.argsort(distances)[: count - trimmed]
+        centre = np.average(means[kept], axis=0, weights=sizes[kept, 0])
+        return np.log((np.square(means - centre) * sizes)[kept].mean() + 1e-3)
 
-    null = np.array([variance(rng.permutation(codes)) for _ in range(_PERMUTATIONS)])
-    return float((variance(codes) - null.mean()) / null.std(ddof=1)) if np.ptp(null) > 1e-9 else 0.0
+    def shuffled() -> Array:
+        if clusters is None:
+            return rng.permutation(codes)
+        return (codes + rng.integers(count, size=clusters.max() + 1)[clusters]) % count
+
+    null = np.array([log_variance(shuffled()) for _ in range(_PERMUTATIONS)])
+    return (log_variance(codes) - null.mean()) / null.std(ddof=1) if np.ptp(null) > 1e-9 else 0.0
 
 
 def _is_key(column: pd.Series, residuals: Array) -> bool:

@@ -44,11 +44,11 @@ class Advice:
     def action(self) -> str:
         """The next step, which ``templates/sentences.txt`` puts in words."""
         diagnosis = self.found.diagnosis
-        if diagnosis.verdict == "undecided":
-            return "gather periods"
         if not diagnosis.faults:
             if self.gain and self.gain.effect < 0:
                 return "correct for the score"
+            if diagnosis.verdict == "undecided":
+                return "gather periods"
             return "untested" if np.isnan([*diagnosis.p_values.values()]).any() else "nothing"
         if not self.gain:
             return "gather rows"

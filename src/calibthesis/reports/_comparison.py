@@ -21,7 +21,7 @@ from calibthesis.metrics._screening import screen
 from calibthesis.reports._rendering import SCORES, capital, number, say, sentence
 from calibthesis.reports._report import Report
 
-_THRESHOLD = 2.0  # for dependence. To allow for some that is not there costs little power.
+_THRESHOLD = 1.5  # for dependence. To allow for some that is not there costs little power.
 _MAX_VALUES, _RANGES = 60, 10
 
 

@@ -23,7 +23,7 @@ class Delay:
 
     def widened(self, time: Array | None, X: pd.DataFrame) -> Self:
         """Returns this delay, or a longer one if the rows' dates or horizons show it."""
-        if offsets := dict(time_offsets(time, X)):
+        if offsets := {name: own for name, own in time_offsets(time, X) if own.any()}:
             values = np.concatenate([*offsets.values()])
             span = np.ptp(np.append(values, values[0] - values[0]))
             span = span if self.span is None else max(span, self.span)

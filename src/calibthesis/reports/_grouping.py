@@ -16,7 +16,7 @@ from calibthesis.reports._correction import Corrector
 MIN_REGION = 20  # rows, which a 90% interval needs
 _ROWS_IN_A_RANGE, _MAX_RANGES = 120, 10
 _MAX_REGIONS, _MAX_ROWS = 6, 20_000
-_SIGNIFICANCE = 0.01  # for a further region
+_SIGNIFICANCE = 0.05  # for a further region
 
 
 @dataclass(frozen=True)
