@@ -48,15 +48,12 @@ class EvaluationSet:
 
     def with_dependence(self, time: str | None, clusters: str | None) -> Self:
         """Returns the set with these columns of ``X`` as the time and clusters that it lacks."""
-        named = {"time": time, "clusters": clusters}
-        return replace(
-            self,
-            **{
-                role: _column(self.X[name], name, len(self))
-                for role, name in named.items()
-                if name and name in self.X and getattr(self, role) is None
-            },
-        )
+        found: dict[str, Any] = {
+            role: _column(self.X[name], name, len(self))
+            for role, name in {"time": time, "clusters": clusters}.items()
+            if name and name in self.X and getattr(self, role) is None
+        }
+        return replace(self, **found)
 
     def __len__(self) -> int:
         return len(self.y)

@@ -64,7 +64,8 @@ def screen(
     aliases = {name for name, _ in time_offsets(own.time, X)}
     for labels in (own.time, own.clusters):
         aliases |= {name for name, column in X.items() if _same_labels(column, labels)}
-    changes = own.dependence | {"non_features": tuple(name for name in X if name in aliases)}
+    changes = own.dependence
+    changes["non_features"] = tuple(name for name in X if name in aliases)
     return Screened([replace(rows, **changes) for rows in sets], total - len(first), found)
 
 

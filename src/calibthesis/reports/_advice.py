@@ -9,7 +9,7 @@ import numpy as np
 from calibthesis._checks import Array
 from calibthesis.forecasts import JointSampleForecast
 from calibthesis.metrics._evaluation_set import EvaluationSet
-from calibthesis.recalibrate._base import Bounds
+from calibthesis.recalibrate._base import Bounds, as_bounds
 from calibthesis.reports._correction import MIN_ROWS, Corrector, respected_bounds
 from calibthesis.reports._delay import Delay
 from calibthesis.reports._findings import Findings
@@ -72,8 +72,8 @@ class Advice:
     def correct(self, new: EvaluationSet, levels: Array | None) -> Any:
         corrector = self.corrector_for(new)
         corrected = corrector.apply(*self.grouping.assign(self.found.rows, new), levels)
-        if isinstance(corrected, JointSampleForecast) and corrector.bounds != (None, None):
-            return JointSampleForecast(corrected.samples.clip(*corrector.bounds))
+        if isinstance(corrected, JointSampleForecast):
+            return JointSampleForecast(corrected.samples.clip(*as_bounds(corrector.bounds)))
         return corrected
 
 

@@ -251,9 +251,12 @@ def _partial_observations(y: Any, old: EvaluationSet, forecast: Any, column: int
 def _targets(y: Any, forecast: Any) -> list[tuple[str, Any, Any]]:
     """Returns the name, the observations and the forecast of all that is to be audited."""
     if isinstance(forecast, JointForecast):
-        values, each = joint_observations(y, forecast), map(forecast.marginal, range(forecast.dim))
+        values, each = (
+            joint_observations(y, forecast),
+            [*map(forecast.marginal, range(forecast.dim))],
+        )
     elif isinstance(forecast, list | tuple):
-        values, each = as_matrix(y, "y", "(n, D)"), iter(forecast)
+        values, each = as_matrix(y, "y", "(n, D)"), [*forecast]
         if values.shape[1] != len(forecast):
             raise ValueError(f"y has {values.shape[1]} columns, but forecast lists {len(forecast)}")
     else:

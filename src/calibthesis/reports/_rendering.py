@@ -75,6 +75,10 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def _share(value: float, digits: int = 1) -> str:
+    return f"{value:.{digits}%}"
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -87,7 +91,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "number": number,
         "count": "{:,.0f}".format,
-        "share": lambda value, digits=1: f"{value:.{digits}%}",
+        "share": _share,
         "level": lambda value: f"{100 * value:g}%",
         "p": lambda value: "p < 0.001" if value < 0.001 else f"p = {value:.2g}",
         "capital": capital,
