@@ -7,7 +7,6 @@ A line ``<!-- claims -->``, ``<!-- data -->`` or ``<!-- times -->`` becomes that
 import io
 import json
 import re
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -15,33 +14,37 @@ from matplotlib.figure import Figure
 
 from calibthesis._html import data_url
 from calibthesis.data.catalogue import catalogue
-from calibthesis.pipeline import project
-from calibthesis.plots._style import GREEN, GREY, ORANGE, RED
+from calibthesis.pipeline import project, verdicts
+from calibthesis.plots._style import BLUE, GREEN, GREY, ORANGE, RED
 
 BADGES = {
     "supported": "success",
+    "small": "info",
     "negligible": "warning",
     "not supported": "danger",
     "inconclusive": "muted",
 }
-COLOURS = dict(zip(BADGES, (GREEN, ORANGE, RED, GREY), strict=True))
+COLOURS = dict(zip(BADGES, (GREEN, BLUE, ORANGE, RED, GREY), strict=True))
 AXIS_LIMIT = 40  # in margins; larger effects are clipped to this
 
 
-def read_claims(results: Path) -> dict[str, list[dict[str, str]]]:
+def read_claims(results: Path) -> dict[str, list[verdicts.Record]]:
     return {
-        name: json.loads((results / name / "claims.json").read_text("utf-8"))["claims"]
+        name: verdicts.upgrade(json.loads((results / name / "claims.json").read_text("utf-8")))
         for name in project.chapters()
     }
 
 
 def tally(results: Path) -> str:
-    counts = Counter(claim["verdict"] for found in read_claims(results).values() for claim in found)
-    return (
-        f"Of {counts.total()} claims and conjectures, {counts['supported']} are supported, "
-        f"{counts['not supported']} are not, {counts['negligible']} concern a difference too small "
-        f"to matter, and {counts['inconclusive']} are inconclusive."
-    )
+    def listed(records: list[verdicts.Record]) -> str:
+        return ", ".join(f"{n}\u00a0{badge(v)}" for v, n in verdicts.count(records).items() if n)
+
+    records = [claim for found in read_claims(results).values() for claim in found]
+    headlines, details = verdicts.by_role(records)
+    text = f"The {len(headlines)} headline claims come out as {listed(headlines)}."
+    if details:
+        text += f" The {len(details)} details behind them come out as {listed(details)}."
+    return text
 
 
 def effects(results: Path) -> str:
@@ -49,16 +52,18 @@ def effects(results: Path) -> str:
     figure = Figure(figsize=(6, 9), layout="constrained")
     ax, first_row, centres = figure.subplots(), 0, {}
     for name, found in read_claims(results).items():
-        measured = [claim for claim in found if "effect" in claim]
+        measured = [
+            claim for part in verdicts.by_role(found) for claim in part if "effect" in claim
+        ]
         for row, claim in enumerate(measured, first_row):
             e, colour = claim["effect"], COLOURS[claim["verdict"]]
             low, mean, high = np.clip(
                 [e[k] / e["margin"] for k in ("low", "estimate", "high")], -AXIS_LIMIT, AXIS_LIMIT
             )
-            ax.plot([low, high], [row, row], color=colour)
-            ax.plot(
-                mean, row, "D" if claim["kind"] == "same" else "o", color=colour, markersize=3.5
-            )
+            marker = "D" if claim["kind"] == "same" else "o"
+            width, face = (0.8, "white") if claim["role"] == "detail" else (1.8, colour)
+            ax.plot([low, high], [row, row], color=colour, linewidth=width)
+            ax.plot(mean, row, marker, color=colour, markerfacecolor=face, markersize=3.5)
         if measured:
             centres[name], first_row = first_row + len(measured) / 2, first_row + len(measured) + 2
             ax.axhline(first_row - 1.5, color="0.8", linewidth=0.8)
@@ -72,7 +77,8 @@ def effects(results: Path) -> str:
     ax.set(xlabel="The effect, in margins", ylim=(first_row - 1.5, -1.5))
     ax.minorticks_off()
     handles = [ax.plot([], "o-", color=colour, markersize=4)[0] for colour in COLOURS.values()]
-    figure.legend(handles, COLOURS, loc="outside upper center", ncols=4, frameon=False)
+    spacing = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.2}
+    figure.legend(handles, COLOURS, loc="outside upper center", ncols=5, frameon=False, **spacing)
     figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
     alt_text = (
         "Every claim's effect and 95% interval, in units of its margin, coloured by its verdict."
@@ -85,11 +91,19 @@ def claims(results: Path) -> str:
     for name, found in read_claims(results).items():
         title = project.notebook_path(name).read_text("utf-8").splitlines()[1].strip("# ")
         parts.append(f"## {title}\n\nFrom [the chapter `{name}`](chapters/{name}.ipynb).")
-        parts += [entry(name, claim) for claim in found]
+        headlines, details = verdicts.by_role(found)
+        parts += [entry(name, claim) for claim in headlines]
+        if details:
+            parts.append(f"::::{{dropdown}} {verdicts.fold_title(details)}")
+            parts += [*(entry(name, claim) for claim in details), "::::"]
     return "\n\n".join(parts)
 
 
-def entry(chapter: str, c: dict[str, str]) -> str:
+def badge(verdict: str) -> str:
+    return f"{{bdg-{BADGES[verdict]}-line}}`{verdict}`"
+
+
+def entry(chapter: str, c: verdicts.Record) -> str:
     links = f"{{ref}}`See it <{c['figure']}>`"
     if "table" in c:
         how = "our recipe" if c["recipe"] == "ours" else "as published"
@@ -98,7 +112,7 @@ def entry(chapter: str, c: dict[str, str]) -> str:
         how = f"by a rule of its own: {escape(c['rule']).rstrip('.')}"
     return (
         f":::{{div}} claim {c['verdict'].replace(' ', '-')}\n"
-        f"{{bdg-{BADGES[c['verdict']]}-line}}`{c['verdict']}` {escape(c['statement'])} "
+        f"{badge(c['verdict'])} {escape(c['statement'])} "
         f"<small>({escape(c['source'])}; {how})</small>\n\n{escape(c['evidence'])} {links}.\n:::"
     )
 

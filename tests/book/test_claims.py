@@ -1,27 +1,38 @@
 import json
+import runpy
+import shutil
 from importlib import import_module
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import zscore
+from bs4 import BeautifulSoup
+from scipy.stats import norm, zscore
 
 from calibthesis.data.synthetic import four_noises
 from calibthesis.experiments.shared.splits import k_fold_splits
 from calibthesis.experiments.shared.toy import exact_scores
 from calibthesis.forecasts import QuantileForecast
+from calibthesis.pipeline import project, verdicts
 from calibthesis.pipeline.claims import Claim, Of, judge
 from calibthesis.pipeline.estimates import Estimate, cells, pooled, ratio, stratified, tidy
 
 ROOT = Path(__file__).parents[2]
 DECLARED = sorted(f.parent.name for f in ROOT.glob("src/calibthesis/experiments/*/claims.py"))
+RELEASED = sorted(ROOT.glob("tests/library/released/*/results/claims.json"))
 
 
 @pytest.mark.parametrize(
     ("low", "high", "better", "same"),
     [
         (0.5, 1.5, "supported", "inconclusive"),
+        (0.4, 1.5, "small", "inconclusive"),
+        (0.5, 1, "small", "inconclusive"),
+        (0, 3, "inconclusive", "inconclusive"),
+        (-1, 0.5, "not supported", "inconclusive"),
         (1.5, 3, "supported", "not supported"),
         (0.1, 0.9, "negligible", "supported"),
         (-0.9, 0.9, "negligible", "supported"),
@@ -33,6 +44,36 @@ DECLARED = sorted(f.parent.name for f in ROOT.glob("src/calibthesis/experiments/
 def test_the_rule(low, high, better, same):
     effect = Estimate((low + high) / 2, low, high)
     assert (judge("better", effect, 1), judge("same", effect, 1)) == (better, same)
+
+
+@pytest.mark.parametrize("mean", [-3, -1, -0.4, 0, 0.3, 0.5, 0.7, 0.999, 1, 1.001, 4])
+def test_noise_never_earns_support(mean):
+    """As an interval widens around one estimate, its verdicts come in one order."""
+    effects = [Estimate(mean, mean - h, mean + h) for h in np.geomspace(1e-6, 10, 500)]
+    better, same = (
+        [verdict for verdict, _ in groupby(judge(kind, e, 1) for e in effects)]
+        for kind in ("better", "same")
+    )
+    if mean >= 1:
+        assert better == ["supported", "inconclusive"]
+    elif mean > 0.5:
+        assert better == ["negligible", "small", "inconclusive"]
+    elif mean >= 0:
+        assert better == ["negligible", "inconclusive"]
+    else:
+        assert better[-2:] == ["not supported", "inconclusive"]
+        assert better[:-2] == (["negligible"] if mean > -1 else [])
+    assert "supported" not in same[1:]
+
+
+@pytest.mark.parametrize("noise", [0.2, 1, 5])
+@pytest.mark.parametrize("truth", [0, 0.8, 1.5])
+def test_support_is_as_likely_as_theory_says(truth, noise, rng):
+    """With a known standard error, the estimate must pass both the margin and 1.96 errors."""
+    half_width = norm.ppf(0.975) * noise
+    effects = [Estimate(m, m - half_width, m + half_width) for m in rng.normal(truth, noise, 4000)]
+    share = np.mean([judge("better", e, 1) == "supported" for e in effects])
+    assert share == pytest.approx(norm.sf(max(1, half_width), truth, noise), abs=0.025)
 
 
 def claim(**changes):
@@ -60,8 +101,57 @@ def test_the_sentence_says_which_way_and_how_much():
     assert record["verdict"] == "supported"
 
 
+def test_a_small_effect_says_why_it_is_not_supported():
+    record = claim().decide(rows_of([0.07, 0.09, 0.11], [0, 0, 0]))
+    assert record["verdict"] == "small"
+    assert record["evidence"].endswith("0.1 would matter. The estimate falls short of that.")
+    assert record["rule"].endswith("the estimate must be at least 0.1 above it.")
+
+
+def test_details_are_folded_and_still_counted():
+    rows = rows_of([0.07, 0.09, 0.11], [0, 0, 0])
+    records = [
+        claim(statement="<b>A detail</b>", role="detail").decide(rows),
+        claim(statement="A headline", margin=0.01).decide(rows),
+    ]
+    page = BeautifulSoup(verdicts.boxes(records), "html.parser")
+    (shown,), (folded,) = page("div", recursive=False), page.select("details:not([open]) .claim")
+    assert "Supported: A headline" in shown.text
+    assert "Small: <b>A detail</b>" in folded.text
+    assert page.summary.text == "Details: 1 small"
+    assert list(verdicts.summary(records).Verdict) == ["supported"]
+    counts = verdicts.documents(records)["verdicts"]
+    assert [counts[verdict] for verdict in verdicts.VERDICTS] == [1, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("file", RELEASED, ids=lambda file: file.parts[-3])
+def test_released_claims_open_whole_and_fill_the_claims_page(file, tmp_path):
+    stored = json.loads(file.read_text("utf-8"))
+    added = {"role": "headline", "timed": False}
+    assert verdicts.upgrade(stored) == [added | record for record in stored["claims"]]
+
+    for chapter in project.chapters():
+        shutil.copytree(file.parent, tmp_path / chapter)
+    generated = runpy.run_path(str(ROOT / "book/_ext/generated.py"))
+    total = len(stored["claims"]) * len(project.chapters())
+    assert generated["claims"](tmp_path).count("{div} claim") == total
+    assert f"The {total} " in generated["tally"](tmp_path)
+    assert "data:image/png" in generated["effects"](tmp_path)
+
+
+def test_only_older_versions_take_a_timing_from_the_id():
+    older = {"version": 2, "claims": [{"id": "saves-time-trained"}, {"id": "sentiment"}]}
+    assert [record["timed"] for record in verdicts.upgrade(older)] == [True, False]
+    rows = rows_of([1, 2], [2, 3.1])
+    records = [claim(id="saves-time").decide(rows), claim(timed=True, role="detail").decide(rows)]
+    assert [record["timed"] for record in records] == [False, True]
+    assert verdicts.upgrade(verdicts.documents(records)["claims"]) == records
+    with pytest.raises(ValueError, match="version 4"):
+        verdicts.upgrade({"version": 4, "claims": []})
+
+
 @pytest.mark.parametrize("kind", ["better", "same"])
-@pytest.mark.parametrize("mean", [-0.07, 0.05, 0.15])
+@pytest.mark.parametrize("mean", [-0.07, 0.05, 0.07, 0.15])
 def test_the_replicates_asked_for_decide_a_claim(kind, mean):
     def decided(count):
         values = zscore(np.arange(count), ddof=1) / 2 + mean
@@ -148,12 +238,12 @@ def test_exact_scores_are_those_of_many_test_rows():
 @pytest.mark.parametrize("chapter", DECLARED)
 def test_the_published_verdicts_follow_from_the_published_tables(chapter):
     folder, module = ROOT / "results" / chapter, f"calibthesis.experiments.{chapter}.claims"
-    stored = json.loads((folder / "claims.json").read_text("utf-8"))
-    if stored["version"] == 1:
-        pytest.skip("version 1 names no table; recompute the chapter")
+    published = verdicts.upgrade(json.loads((folder / "claims.json").read_text("utf-8")))
     lists = [value for value in vars(import_module(module)).values() if isinstance(value, list)]
     records = [
         c.decide(pd.read_csv(folder / f"tables/{c.table}.csv")) for own in lists for c in own
     ]
-    published = stored["claims"]
-    assert {r["id"]: r["verdict"] for r in records} == {r["id"]: r["verdict"] for r in published}
+    fields = itemgetter("id", "verdict", "role", "timed", "rule")
+    assert sorted(map(fields, records)) == sorted(map(fields, published))
+    counts = json.loads((folder / "verdicts.json").read_text("utf-8"))
+    assert counts == verdicts.documents(records)["verdicts"]

@@ -11,6 +11,7 @@ import pandas as pd
 from calibthesis.pipeline.estimates import Estimate, cells, holds, stratified
 
 Kind = Literal["better", "same"]
+Role = Literal["headline", "detail"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Statement:
     """Something that a chapter tests.
 
     ``table`` names the stored rows that decide it, and ``figure`` is the label of their figure.
+    A control, a variant or a split has the ``role`` of a *detail*, and is folded on the page.
+    A ``timed`` claim rests on a timing, so two runs need not agree on its verdict.
     """
 
     id: str
@@ -42,10 +45,12 @@ class Statement:
     table: str
     figure: str
     recipe: Literal["published", "ours"] = "published"
+    role: Role = "headline"
+    timed: bool = False
 
     def decide(self, rows: pd.DataFrame) -> dict[str, Any]:
         """The record that ``claims.json`` holds."""
-        names = "id", "source", "statement", "figure", "recipe", "table"
+        names = "id", "source", "statement", "figure", "recipe", "table", "role", "timed"
         return {name: getattr(self, name) for name in names} | self._judge(rows)
 
     def _judge(self, rows: pd.DataFrame) -> dict[str, Any]:
@@ -105,6 +110,8 @@ class Claim(Statement):
             evidence += (
                 f" If this estimate held, about {needed:,} {self.replicate}s would decide it."
             )
+        elif verdict == "small":
+            evidence += " The estimate falls short of that."
         judged = {"kind": self.kind, "rule": self._rule(), "verdict": verdict}
         return judged | {"evidence": evidence, "effect": effect}
 
@@ -115,7 +122,10 @@ class Claim(Statement):
         first, second, margin = self.first.words, self.second.words, self._margin()
         if self.kind == "same":
             return f"The 95% interval must put {first} within {margin} of {second}."
-        return f"The 95% interval must put {first} above {second}, and reach {margin} above it."
+        return (
+            f"The 95% interval must put {first} above {second}, "
+            f"and the estimate must be at least {margin} above it."
+        )
 
     def _evidence(self, e: Estimate) -> str:
         digits = math.ceil(-math.log10(self.margin)) + 1
@@ -134,10 +144,11 @@ class Claim(Statement):
 
 
 def judge(kind: Kind, effect: Estimate, margin: float) -> str:
-    """The verdict, from where the confidence interval lies against zero and the margin.
+    """The verdict, from where the estimate and its interval lie against zero and the margin.
 
     *same* is an equivalence test, by two one-sided tests (TOST). *better* is a superiority test,
-    in which an interval that ends below the margin counts against the claim.
+    in which an interval that ends below the margin counts against the claim. It is the estimate
+    that must reach the margin: noise alone could take the interval's upper end there.
     """
     within = -margin < effect.low and effect.high < margin
     if kind == "same":
@@ -145,15 +156,18 @@ def judge(kind: Kind, effect: Estimate, margin: float) -> str:
         if within:
             return "supported"
         return "not supported" if beyond else "inconclusive"
-    if effect.high < margin:
-        return "negligible" if within else "not supported"
-    return "supported" if effect.low > 0 else "inconclusive"
+    if within:
+        return "negligible"
+    if effect.low > 0:
+        return "supported" if effect.mean >= margin else "small"
+    return "not supported" if effect.high < margin else "inconclusive"
 
 
 def replicates_needed(kind: Kind, effect: Estimate, margin: float) -> int:
     """The sample size at which an interval around this same estimate would give a verdict.
 
     An interval's half-width shrinks as one over the square root of the number of replicates.
+    *better* is decided once the interval excludes zero (supported or small) or the margin.
     """
     if kind == "better":
         half_width = max(effect.mean, margin - effect.mean)

@@ -1,39 +1,82 @@
 """A chapter's verdicts, as its result files hold them and as its page shows them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
 import pandas as pd
 
-VERDICTS = ("supported", "negligible", "not supported", "inconclusive")
+VERDICTS = ("supported", "small", "negligible", "not supported", "inconclusive")
 Record = dict[str, Any]
+
+_VERSION = 3
+_TIMED_ID = re.compile(r"(?:^|[\W_])(?:seconds?|times?)(?:$|[\W_])", re.IGNORECASE)
 
 
 def documents(records: Sequence[Record]) -> dict[str, dict[str, Any]]:
     """Returns the contents of ``claims.json`` and ``verdicts.json``, by their stems."""
-    verdicts = [record["verdict"] for record in records]
-    counts = {verdict: verdicts.count(verdict) for verdict in VERDICTS}
-    return {"claims": {"version": 2, "claims": records}, "verdicts": {"version": 1} | counts}
+    return {
+        "claims": {"version": _VERSION, "claims": records},
+        "verdicts": {"version": 2} | count(records),
+    }
+
+
+def upgrade(document: Mapping[str, Any]) -> list[Record]:
+    """Returns the records in a ``claims.json`` of any version, each with ``role`` and ``timed``.
+
+    Before version 3 no claim was folded, and a word in its id marked a timing. Verdicts stay as
+    their own run decided them.
+    """
+    if (version := document.get("version", 1)) > _VERSION:
+        raise ValueError(f"claims.json has version {version}; this code reads up to {_VERSION}")
+    return [
+        {"role": "headline", "timed": bool(_TIMED_ID.search(record["id"]))} | record
+        for record in document["claims"]
+    ]
+
+
+def count(records: Sequence[Record]) -> dict[str, int]:
+    """Returns the number of claims with each verdict."""
+    return {verdict: sum(r["verdict"] == verdict for r in records) for verdict in VERDICTS}
+
+
+def by_role(records: Sequence[Record]) -> tuple[list[Record], list[Record]]:
+    """Returns the headlines and the details."""
+    details = [record for record in records if record["role"] == "detail"]
+    return [record for record in records if record["role"] != "detail"], details
+
+
+def fold_title(details: Sequence[Record]) -> str:
+    """Returns the title of folded details. It counts their verdicts, so that none is hidden."""
+    return "Details: " + ", ".join(f"{n} {verdict}" for verdict, n in count(details).items() if n)
 
 
 def boxes(records: Sequence[Record]) -> str:
-    """Returns each claim's verdict and evidence, as HTML."""
-    return "".join(map(_box, records))
+    """Returns each claim's verdict and evidence, as HTML: the headlines, then folded details."""
+    headlines, details = by_role(records)
+    html = "".join(map(_box, headlines))
+    if details:
+        folded = f"<summary>{fold_title(details)}</summary>{''.join(map(_box, details))}"
+        html += f'<details class="claim-details">{folded}</details>'
+    return html
 
 
 def summary(records: Sequence[Record]) -> pd.DataFrame:
-    """Returns the table that ends a chapter."""
-    rows = [(c["verdict"], f"{c['statement']} ({c['source']})", c["rule"]) for c in records]
+    """Returns the table of headlines that ends a chapter."""
+    headlines, _ = by_role(records)
+    rows = [(c["verdict"], f"{c['statement']} ({c['source']})", c["rule"]) for c in headlines]
     return pd.DataFrame(rows, columns=["Verdict", "Claim", "Rule"])
 
 
 def _box(record: Record) -> str:
-    verdict = record["verdict"]
+    verdict, evidence = record["verdict"], record["evidence"]
     ours = "; our recipe" if record["recipe"] == "ours" else ""
+    if record["role"] == "detail":  # a headline's rule is in the summary
+        evidence += f" Rule: {record['rule']}"
     return (
         f'<div class="claim {verdict.replace(" ", "-")}">'
         f"<p><strong>{verdict.capitalize()}:</strong> {escape(record['statement'])} "
         f"<small>({escape(record['source'])}{ours})</small></p>"
-        f"<p>{escape(record['evidence'])}</p></div>"
+        f"<p>{escape(evidence)}</p></div>"
     )

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from calibthesis.pipeline.claims import Claim, Of
+from calibthesis.pipeline.claims import Claim, Of, Role
 
 _claim = partial(Claim, source="Thesis §3.2.2.2", recipe="ours")
 _listed_claim = partial(
@@ -26,6 +26,7 @@ _POINT_2 = "Thesis §3.2.2.2, point 2"
 def _share_claim(suffix: str, labels: str, rival: str) -> Claim:
     return _listed_claim(
         id=f"alignment-learned-beats-dpo-{labels}{suffix}",
+        role="detail",
         statement=_BEATS.format(labels, "a simulated policy", rival),
         where={"dataset": labels},
         first=Of("the learned score's share of the possible gain", "Learned", "share"),
@@ -34,9 +35,10 @@ def _share_claim(suffix: str, labels: str, rival: str) -> Claim:
     )
 
 
-def _rating_claim(id: str, statement: str, labels: str, first: Of, second: Of) -> Claim:
+def _rating_claim(id: str, role: Role, statement: str, labels: str, first: Of, second: Of) -> Claim:
     return _text_claim(
         id=id,
+        role=role,
         statement=statement,
         where={"dataset": labels},
         first=first,
@@ -49,6 +51,7 @@ def _rating_claim(id: str, statement: str, labels: str, first: Of, second: Of) -
 SENTENCES = [
     _claim(
         id=f"alignment-sentence-level-scores-{name}",
+        role="headline" if name == "sum" else "detail",
         source="Thesis §3.2.2.2, point 1",
         statement=f"A model can be trained on a proper score of whole sentences: {words}.",
         table="sentences",
@@ -74,6 +77,7 @@ LISTED = [
 TEXT = [
     _rating_claim(
         f"alignment-learned-beats-dpo-on-text{suffix}",
+        "headline",
         _BEATS.format(labels, "a real model", "DPO"),
         labels,
         Of("the judge's rating under the learned score", "Learned", "reward"),
@@ -84,6 +88,7 @@ TEXT = [
 BEHAVIOUR = [
     _rating_claim(
         f"alignment-behaviour-{name}",
+        "headline" if rival == "Supervised" else "detail",
         statement,
         "clean",
         Of("the judge's rating under that utility", "Behaviour", "reward"),
@@ -118,6 +123,7 @@ AGREEMENT = [
     ),
     _text_claim(
         id="alignment-implied-reward-agrees-text",
+        role="detail",
         source=_POINT_2,
         statement="On real text, the implied reward orders new pairs better than chance.",
         figure="alignment-agreement",
@@ -128,6 +134,7 @@ AGREEMENT = [
     ),
     _listed_claim(
         id="alignment-utility-follows-data",
+        role="detail",
         source=_POINT_2,
         statement="The shape of the utility can be learned from the preferences.",
         figure="alignment-fig-utility",

@@ -63,6 +63,7 @@ NOTIONS = [
     ),
     _marginal_claim(
         id="marginal-is-calibrated-but-wide",
+        role="detail",
         statement="A forecast that ignores x is uninformative.",
         first=Of(
             "the 90% interval's width for the forecast that ignores x", "Ignores x", "sharpness"
@@ -97,6 +98,7 @@ PROPOSITION = [
 TOY = [
     _toy_claim(
         id="loss-falls-calibration-worsens-loss",
+        role="detail",
         statement="SQR's loss on new rows keeps falling until the epoch that validation chooses.",
         first=Of("SQR's pinball loss halfway through training", "SQR, halfway", "loss"),
         second=Of("that at the end", "SQR", "loss"),
@@ -112,6 +114,7 @@ TOY = [
     ),
     _toy_claim(
         id="sqr-too-sharp-error",
+        role="detail",
         statement="SQR ends miscalibrated.",
         first=Of("SQR's exact calibration error", "SQR", "error"),
         second=Of("what chance leaves with so few training rows", "SQR", "error_expected"),
@@ -127,6 +130,7 @@ TOY = [
     ),
     _toy_claim(
         id="cali-better-on-toy-error",
+        role="detail",
         statement="Cali ends better calibrated than SQR.",
         first=Of("SQR's exact calibration error", "SQR", "error"),
         second=Of("Cali's", "Cali", "error"),
@@ -134,6 +138,7 @@ TOY = [
     ),
     _toy_claim(
         id="cali-better-on-toy-width",
+        role="detail",
         statement="Cali ends wider than the truth.",
         first=Of("the width of Cali's 95% interval", "Cali", "width"),
         second=Of("the true one", "Cali", "true_width"),

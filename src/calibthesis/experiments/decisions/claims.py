@@ -58,6 +58,7 @@ _ranking_claim = partial(
 UMBRELLAS = [
     _threshold_claim(
         id="threshold-calibration-synthetic",
+        role="detail",
         statement="Average calibration is not enough for threshold decisions, in simulation.",
         setting="For the overeager forecaster",
         where={"kind": "simulated"},
@@ -94,12 +95,14 @@ ORDERS = [
     ),
     _ordering_claim(
         id="hdr-helps-ordering-marginal",
+        role="detail",
         statement="HDR recalibration gives better orders than the marginal method does.",
         first=Of("the published recipe's profit", "Published", "profit"),
         second=Of("the marginal method's", "Marginal", "profit"),
     ),
     _ordering_claim(
         id="hdr-helps-ordering-ours",
+        role="detail",
         statement="Radial recalibration improves decisions that rest on joint demand.",
         recipe="ours",
         first=Of("our recipe's profit", "Ours", "profit"),
@@ -109,6 +112,7 @@ ORDERS = [
 DRIFT = [
     _drift_claim(
         id="online-keeps-calibration",
+        role="detail",
         statement="Under drift, recalibrating online calibrates better than doing so once.",
         first=Of("the calibration error after recalibrating once", "Once", "error"),
         second=Of("that after recalibrating online", "Online", "error"),
@@ -116,6 +120,7 @@ DRIFT = [
     ),
     _drift_claim(
         id="online-lowers-cost",
+        role="detail",
         statement="Under drift, recalibrating online gives cheaper orders than doing so once.",
         first=Of("the cost of orders after recalibrating once", "Once", "cost"),
         second=Of("that after recalibrating online", "Online", "cost"),

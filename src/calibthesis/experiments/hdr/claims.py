@@ -13,8 +13,11 @@ _resampling_claim = partial(
     setting="From a round forecast of correlated targets",
     kind="same",
     margin=0.1,
+    role="detail",
 )
-_proposition_claim = partial(_simulated_claim, figure="hdr-propositions", kind="same", margin=0.01)
+_proposition_claim = partial(
+    _simulated_claim, figure="hdr-propositions", kind="same", margin=0.01, role="detail"
+)
 _real_claim = partial(
     Claim,
     table="real",
@@ -109,6 +112,7 @@ REAL = [
     ),
     _real_claim(
         id="hdr-recalibration-calibrates-marginal",
+        role="detail",
         source="Thesis §2.3.5",
         statement="HDR recalibration calibrates regions better than the marginal method does.",
         first=Of("the marginal method's HDR error", "Marginal", "hdr_error"),
@@ -138,6 +142,7 @@ REAL = [
     ),
     _real_claim(
         id="adjust-helps-ours",
+        role="detail",
         source="Thesis §2.3.5.2",
         statement="Our ADJUST gives more accurate draws.",
         recipe="ours",
@@ -155,6 +160,7 @@ RIVERS = [
     ),
     _river_claim(
         id="hdr-helps-dynamics-ours",
+        role="detail",
         statement="Radial recalibration improves a dynamics model's rollouts.",
         recipe="ours",
         second=Of("that of our recipe", "Ours", "energy_48"),

@@ -23,6 +23,7 @@ _CHAMPION = Of("the better learned score's", "Champion", "loss")
 COST = [
     _claim(
         id=f"language-low-rank-costs-little-time{suffix}",
+        role="detail",
         source="Thesis §3.2.2.1, point 2",
         statement=f"{words} adds little time, even on a large vocabulary.",
         table="cost",
@@ -34,6 +35,7 @@ COST = [
         ratio=True,
         margin=0.2,
         replicate="timing",
+        timed=True,
     )
     for suffix, method, words in [
         ("", "Low rank", "A utility of low rank"),
@@ -44,6 +46,8 @@ SCRATCH = [
     *(
         _scratch_claim(
             id=f"language-faster-per-{unit}",
+            role="headline" if unit == "step" else "detail",
+            timed=unit == "second",
             statement=f"A learned asymmetric utility speeds up training, per {unit}.",
             first=Of(f"the log score's count of {unit}s to its halfway loss", "Log", f"{unit}s"),
             second=Of("the better learned score's", "Champion", f"{unit}s"),
@@ -60,6 +64,7 @@ SCRATCH = [
     ),
     _scratch_claim(
         id="language-better-optimum-trend",
+        role="detail",
         source="Ours, for Thesis §3.2.2.1",
         statement="A learned utility fares better against the log score in a larger, longer run.",
         setting="Among three tiny transformers",
@@ -73,6 +78,7 @@ DOWNSTREAM = [
     for claim in (
         _downstream_claim(
             id=f"language-importance-can-be-encoded{suffix}",
+            role="headline" if kind == "learned" else "detail",
             statement=f"A {kind} utility can encode that some tokens matter more.",
             where={"aim": "important"},
             first=Of("the log score's loss in nats on important tokens", "Log", "important"),
@@ -80,6 +86,7 @@ DOWNSTREAM = [
         ),
         _downstream_claim(
             id=f"language-semantics-can-be-encoded{suffix}",
+            role="headline" if kind == "learned" else "detail",
             source="Thesis §3.2.2.1, point 1",
             statement=f"A {kind} utility that knows which tokens are alike gives nearer guesses.",
             where={"aim": "distance"},
@@ -93,6 +100,7 @@ DOWNSTREAM = [
 ADAPTATION = [
     _claim(
         id="language-better-adaptation",
+        role="detail",
         statement="A learned asymmetric utility adapts a pretrained model better.",
         table="adaptation",
         figure="language-adaptation",

@@ -29,7 +29,9 @@ _variant_claim = partial(
     setting="On the tables that test the options",
     replicate="fold",
 )
-_plot_claim = partial(Claim, table="readings", figure="fig-dependence", replicate="refit")
+_plot_claim = partial(
+    Claim, table="readings", figure="fig-dependence", replicate="refit", role="detail"
+)
 _temperature_claim = partial(
     _plot_claim,
     source="Slides, power plant",
@@ -46,6 +48,7 @@ _age_claim = partial(
 SINES = [
     _sine_claim(
         id="lbc-beats-huber-symmetric",
+        role="detail",
         statement="Under symmetric noise LbC has a lower squared error than Huber's loss.",
         setting="Under Gaussian noise",
         where={"dataset": "symmetric"},
@@ -58,12 +61,14 @@ SINES = [
     ),
     _sine_claim(
         id="lbc-beats-huber-skewed-outliers",
+        role="detail",
         statement="With outliers too, LbC has a lower squared error than Huber's loss.",
         setting="Under exponential noise with outliers",
         where={"dataset": "asymmetric with outliers"},
     ),
     _sine_claim(
         id="lbc-beats-huber-skewed-by-far",
+        role="detail",
         statement="Under asymmetric noise LbC has under half of Huber's squared error.",
         setting="Under exponential noise",
         where={"dataset": "asymmetric"},
@@ -104,6 +109,7 @@ VARIANTS = [
     ),
     _variant_claim(
         id="lbc-one-level-is-easier-ours",
+        role="detail",
         source="Slides, optimisation",
         statement="One level per epoch also improves our version.",
         recipe="ours",
@@ -112,6 +118,7 @@ VARIANTS = [
     ),
     _variant_claim(
         id="lbc-two-widths-help",
+        role="detail",
         source="Not in the sources",
         statement="Separate lower and upper widths improve LbC's intervals.",
         recipe="ours",

@@ -18,7 +18,11 @@ _real_claim = partial(
     replicate="fold",
 )
 _weight_claim = partial(
-    _real_claim, source="Thesis §2.2.1.2, Eq. 2.8", table="frontier", figure="fig-frontier"
+    _real_claim,
+    source="Thesis §2.2.1.2, Eq. 2.8",
+    table="frontier",
+    figure="fig-frontier",
+    role="detail",
 )
 _SQR = Of("SQR's calibration error", "SQR", "calibration_error")
 
@@ -45,6 +49,7 @@ def _check_interval_score(rows: pd.DataFrame) -> tuple[bool, str]:
 def _batching_claim(name: str, outcome: str, measure: str) -> Claim:
     return Claim(
         id=f"group-batching-{name}",
+        role="headline" if name == "adversarial" else "detail",
         source="Thesis §2.2.1.4",
         statement=f"Group batching improves {outcome}.",
         table="batching",
@@ -60,6 +65,7 @@ def _batching_claim(name: str, outcome: str, measure: str) -> Claim:
 THEORY = [
     Exact(
         id="calibration-loss-minimum",
+        role="detail",
         source="Thesis §2.2.1.2, Proposition 2 and Note 3",
         statement="The calibration loss is least when calibrated, and has a gradient elsewhere.",
         table="proposition",
@@ -69,6 +75,7 @@ THEORY = [
     ),
     Claim(
         id="neighbours-converge",
+        role="detail",
         source="Thesis §2.2.1.1, Theorem 1",
         statement="As the radius shrinks, the neighbours' distribution keeps nearing the truth.",
         table="theorem",
@@ -83,6 +90,7 @@ THEORY = [
     ),
     Exact(
         id="interval-score-is-proper",
+        role="detail",
         source="Thesis §2.2.1.3",
         statement="The expected interval score is least at the true central quantiles.",
         table="interval_ends",
@@ -141,6 +149,7 @@ WEIGHTS = [
 DIMENSIONS = [
     Claim(
         id="maqr-suffers-in-high-dimensions",
+        role="detail",
         source="Thesis §2.2.1.2",
         statement="In high dimensions MAQR suffers more than a quantile network does.",
         table="dimensions",

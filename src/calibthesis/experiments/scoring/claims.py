@@ -17,6 +17,7 @@ _fan_claim = partial(
     margin=0.2,
     replicate="sample",
     where={"dataset": "fan"},
+    role="detail",
 )
 _real_claim = partial(
     _claim,
@@ -60,6 +61,7 @@ def _check_convexity(rows: pd.DataFrame) -> tuple[bool, str]:
 def _trend_claim(name: str, statement: str, first: Of, second: Of) -> Claim:
     return _claim(
         id=f"scoring-beats-log-{name}",
+        role="headline" if name == "capacity" else "detail",
         source="Ours, for Thesis §3.2.1",
         statement=statement,
         table="map",
@@ -74,6 +76,7 @@ def _trend_claim(name: str, statement: str, first: Of, second: Of) -> Claim:
 FAMILIES = [
     Exact(
         id="scoring-convex-is-proper",
+        role="detail",
         source="Thesis Eq. 3.2–3.16",
         statement="A convex G, even a decision's, gives a proper score with S(Q, Q) = G(Q).",
         table="lies",
@@ -83,6 +86,7 @@ FAMILIES = [
     ),
     Exact(
         id="scoring-entropy-sign",
+        role="detail",
         source="Thesis §3.2",
         statement="G = −Σ p log p, as printed, gives the log score.",
         table="lies",
@@ -94,6 +98,7 @@ FAMILIES = [
 MATRICES = [
     Exact(
         id="scoring-matrix-convex",
+        role="detail",
         source="Thesis Eq. 3.17",
         statement="pᵀA log p is not convex for every A, but is under suitable conditions.",
         table="matrices",
@@ -105,6 +110,7 @@ MATRICES = [
 BRIER = [
     Claim(
         id="scoring-squared-loss",
+        role="detail",
         source="Thesis §3.2, after Hui and Belkin",
         statement="A squared loss classifies about as well as the cross-entropy.",
         table="brier",
@@ -146,6 +152,7 @@ REAL = [
     ),
     _real_claim(
         id="scoring-beats-log-written",
+        role="detail",
         source="Thesis Eq. 3.16",
         statement="A utility written from the costs gives better decisions than the log score.",
         first=_LOG,
@@ -167,6 +174,7 @@ REAL = [
 PRACTICE = [
     _real_claim(
         id=f"scoring-beats-baselines-{name}",
+        role="detail",
         source="Thesis §3.2",
         statement=f"A learned utility gives better decisions than {words}.",
         first=Of(f"the cost of {words}", method, "cost"),
@@ -211,6 +219,7 @@ FROM_DATA = [
     ),
     _likelihood_claim(
         id="scoring-from-data-noisy",
+        role="detail",
         statement="Under label noise, a utility learned from data alone beats recalibration.",
         setting="For a linear model of digits with noisy labels",
         where={"case": "noisy labels"},

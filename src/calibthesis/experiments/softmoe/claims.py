@@ -15,13 +15,18 @@ _count_claim = partial(
     _claim, table="promises", figure="fig-softmoe-promises", ratio=True, margin=0.2
 )
 _size_claim = partial(
-    _claim, table="sizes", figure="fig-softmoe-sizes", setting="For one layer on DINOv2 patches"
+    _claim,
+    table="sizes",
+    figure="fig-softmoe-sizes",
+    setting="For one layer on DINOv2 patches",
+    role="detail",
 )
 
 
 def _calibration_claim(name: str, method: str, statement: str) -> Claim:
     return _claim(
         id=f"softmoe-{name}",
+        role="headline" if method == "Rows of C" else "detail",
         source="Thesis §3.1, first question",
         statement=statement,
         table="routing",
@@ -44,6 +49,7 @@ def _choice_claims(part: str) -> list[Claim]:
         ),
         chosen(
             id=f"softmoe-calibration-picks-{part}",
+            role="headline" if part == "experts" else "detail",
             statement=f"Calibrating the weights picks better {part}.",
             first=Of(
                 f"the accuracy with {KEPT} {part} by calibrated mass", "Calibrated mass", part
@@ -57,6 +63,8 @@ def _speed_claim(part: str, trained: bool) -> Claim:
     how = "trained" if trained else "plain"
     return _claim(
         id=f"softmoe-pruning-{part}-saves-time" + ("-trained" if trained else ""),
+        role="headline" if trained and part == "experts" else "detail",
+        timed=True,
         statement=f"Pruning {part} by their routing weights saves time"
         + (", after training for it." if trained else "."),
         recipe="ours",
@@ -120,6 +128,7 @@ SIZES = [
 PROMISES = [
     _claim(
         id="softmoe-guarantee",
+        role="detail",
         source="Ours, for Thesis §3.1",
         statement="The certified pruner keeps its promise with the stated confidence.",
         recipe="ours",
@@ -133,6 +142,7 @@ PROMISES = [
     ),
     _count_claim(
         id="softmoe-mass-finds-hard-inputs",
+        role="detail",
         statement="The routing weights tell how many experts an input needs.",
         first=Of(
             "the number kept by another input's mass", "Experts, plain", "Shuffled mass: kept"
@@ -141,6 +151,7 @@ PROMISES = [
     ),
     _count_claim(
         id="softmoe-training-informs",
+        role="detail",
         source="Thesis §3.1, the purpose of calibration",
         statement="Training for pruning lowers the experts' constant k more than temperatures do.",
         recipe="ours",
@@ -153,6 +164,7 @@ PROMISES = [
     ),
     _count_claim(
         id="softmoe-training-informs-tokens",
+        role="detail",
         source="Thesis §3.1, the purpose of calibration",
         statement="Training for pruning lowers the constant k for a transformer's tokens.",
         recipe="ours",
