@@ -37,7 +37,7 @@ def read_claims(results: Path) -> dict[str, list[verdicts.Record]]:
 
 def tally(results: Path) -> str:
     def listed(records: list[verdicts.Record]) -> str:
-        return ", ".join(f"{n}\u00a0{badge(v)}" for v, n in verdicts.count(records).items() if n)
+        return ", ".join(badge(v, f"{n} {v}") for v, n in verdicts.count(records).items() if n)
 
     records = [claim for found in read_claims(results).values() for claim in found]
     headlines, details = verdicts.by_role(records)
@@ -74,7 +74,7 @@ def effects(results: Path) -> str:
         ticks := [-30, -10, -3, -1, 0, 1, 3, 10, 30], [f"{t}".replace("-", "−") for t in ticks]
     )
     ax.set_yticks(list(centres.values()), list(centres))
-    ax.set(xlabel="The effect, in margins", ylim=(first_row - 1.5, -1.5))
+    ax.set(xlabel="The effect, in margins", ylim=(max(first_row, 1) - 1.5, -1.5))
     ax.minorticks_off()
     handles = [ax.plot([], "o-", color=colour, markersize=4)[0] for colour in COLOURS.values()]
     spacing = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.2}
@@ -99,8 +99,8 @@ def claims(results: Path) -> str:
     return "\n\n".join(parts)
 
 
-def badge(verdict: str) -> str:
-    return f"{{bdg-{BADGES[verdict]}-line}}`{verdict}`"
+def badge(verdict: str, text: str = "") -> str:
+    return f"{{bdg-{BADGES[verdict]}-line}}`{text or verdict}`"
 
 
 def entry(chapter: str, c: verdicts.Record) -> str:
