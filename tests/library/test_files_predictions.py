@@ -8,7 +8,12 @@ import pandas as pd
 import pytest
 
 from calibthesis import ClassForecast, JointSampleForecast, QuantileForecast
-from calibthesis.files import encode_corrected, read_new_predictions, read_predictions
+from calibthesis.files import (
+    check_outputs,
+    encode_corrected,
+    read_new_predictions,
+    read_predictions,
+)
 
 LEVELS = [0.1, 0.5, 0.9]
 
@@ -71,6 +76,8 @@ def assert_holds(found, wide):
         ("sales_q0.100 sales_q0.500 sales_q0.900", {}),  # darts
         ("p10 p50 p90", {}),  # GluonTS
         ("lower_80 median upper_80", {}),
+        ("80%_lower .median 80%_upper", {}),  # fable
+        ("NHITS_ql0.1 NHITS_ql0.5 NHITS_ql0.9", {}),  # neuralforecast
         ("a_0.1 a_0.5 a_0.9", {"model": "A"}),
     ],
 )
@@ -94,6 +101,7 @@ def test_draws_as_darts_names_them():
     ("level", "value", "options"),
     [
         ("quantile_level", "predicted", {}),
+        (".quantile_levels", ".pred_quantile", {}),  # hardhat
         ("Level", "Value", {"keys": ["shop", "day"]}),
         ("alpha", "estimate", {"level_column": "alpha", "value_column": "estimate"}),
     ],
@@ -184,6 +192,12 @@ def test_one_model_is_chosen_by_its_rows(wide):
         ("y,prob >50K,.75 <=50K,.5", {}, ["<=50K", ">50K"], [">50K", "<=50K"], [0.25, 0.75]),
         ("y,s a,.75 b,.5", {"probabilities": "s=a"}, ["b", "a"], ["a", "b"], [0.25, 0.75]),
         ("y,proba_0,proba_1 b,.25,.75 a,1,0", {}, ["a", "b"], ["b", "a"], [0.25, 0.75]),
+        ("y,p_0,p_1 10.5,.25,.75 2.5,1,0", {}, ["2.5", "10.5"], ["10.5", "2.5"], [0.25, 0.75]),
+        ("y,p_EU,p_NA NA,.25,.75 EU,1,0", {}, ["EU", "NA"], ["NA", "EU"], [0.25, 0.75]),
+        ("y,p_EU,p_US US,.25,.75 NA,1,0 EU,1,0", {}, ["EU", "US"], ["US", "EU"], [0.25, 0.75]),
+        ("y,p_0,p_1,p_2 1,.1,.8,.1 2,0,0,1", {}, [0, 1, 2], [1, 2], [0.1, 0.8, 0.1]),
+        ("y,x,cat,dog dog,.3,.25,.75 cat,.4,1,0", {}, ["cat", "dog"], ["dog", "cat"], [0.25, 0.75]),
+        ("y,prob,pred 1,.75,1 0,.4,0 0,.6,1", {}, [0, 1], [1, 0, 0], [0.25, 0.75]),
         ("y,u,v 1,.25,.75 0,1,0", {"probabilities": ["u", "v"]}, [0, 1], [1, 0], [0.25, 0.75]),
         ("y,p_b,p_a,p_value A,25,75,.3 b,100,0,.1", {}, ["b", "A"], ["A", "b"], [0.25, 0.75]),
         (
@@ -220,7 +234,12 @@ def test_ties_are_dropped_and_the_other_side_is_no_feature(rng, side):
     [
         ("y,yhat_lower,yhat_upper 1,0,4", {}, "'yhat_lower', 'yhat_upper' bound .* --coverage"),
         ("y,p5,p10 11,0,.07 9,.02,.8", {}, "like probabilities of thresholds"),
-        ("y,fit 1,2 2,3", {}, "calibthesis forecast$"),
+        ("y,fit 1,2 2,3", {}, "--point fit"),
+        ("y,Q1,median,Q3 1,0,1,2", {}, "--quantiles Q1=0.25 median=0.5 Q3=0.75$"),
+        ("y,q1,q5,q9 1,0,1,2 0,0,1,2", {}, "deciles, pass --quantiles q1=0.1 q5=0.5 q9=0.9$"),
+        ("y,p10,p20,p70 1,5,3,2 0,4,6,2", {}, "out of order in every row"),
+        ("y,p_0,p_1,p_2 1,.8,.1,.1 2,.1,.8,.1", {}, "--probabilities p_0=1 p_1=2 p_2=3"),
+        ("y,home,away H,.9,.1 A,.1,.9", {}, "COL=CLASS"),
         ("y,score a,.1 b,.7", {}, "--probabilities, from 'score'$"),
         ("y,k,v 1,1,0 1,2,4 2,1,0 2,2,5", {}, "--level-column or --draw-column$"),
         ("y,s0,s1 1,2,3", {}, "no predictions"),
@@ -358,3 +377,163 @@ def test_a_bound_is_refused_at_the_row_that_passes_it():
 def test_crossed_columns_are_put_in_order_of_value():
     assert loaded("y,q5,q95\n1,2,0\n").quantile_columns_by_value() == ["q95=0.05", "q5=0.95"]
     assert loaded("y,q5,q95\n1,0,2\n").quantile_columns_by_value() is None
+
+
+@pytest.mark.parametrize(
+    ("count", "decimals", "name"), [(60, 6, "p_"), (100, 6, "q"), (50, 2, "p")]
+)
+def test_columns_that_sum_to_one_are_probabilities(rng, count, decimals, name):
+    p = rng.dirichlet(np.full(count, 0.5), 200).round(decimals)
+    found = loaded(pd.DataFrame(p).add_prefix(name).assign(y=np.arange(200) % (count - 1)))
+    assert found.forecast.probabilities == pytest.approx(p / p.sum(axis=1, keepdims=True))
+
+
+def test_quantiles_of_a_share_may_sum_to_one():
+    assert loaded("y,q10,q90\n.1,.2,.8\n.5,.3,.7\n.6,.2,.8\n").layouts[0].levels == (0.1, 0.9)
+
+
+def test_low_percentiles_that_fit_the_observations_are_read(rng):
+    table = pd.DataFrame({"y": rng.normal(size=200), "q1": -2.33, "q5": -1.64})
+    assert loaded(table).layouts[0].levels == (0.01, 0.05)
+
+
+def test_no_column_with_a_level_is_dropped_in_silence():
+    found = loaded("y,N-lo-90.0,N-lo-50.0,N-median,N-hi-50.0,N-hi-98.0\n0,1,2,3,4,5\n")
+    assert (found.layouts[0].levels, found.notes) == ((0.05, 0.25, 0.5, 0.75, 0.99), [])
+    (note,) = loaded("y,q0.1,q0.9,hi-99,old_q0.1,q1,2024\n0,1,2,3,4,5,6\n").notes
+    assert "not judged, though named like quantiles: 'hi-99', 'old_q0.1';" in note
+
+
+@pytest.mark.parametrize(
+    "header",
+    [",y,y ,0.1,0.9", ",y,y ,0.8,0.8 ,lower,upper", ",y,y ,0.1,0.9 month,,", "Title ,y,y ,0.1,0.9"],
+)
+def test_the_headers_of_sktime(header):
+    save("truth.csv", "note,month,y\na,2024-02,15\nb,2024-01,10\n")
+    table = f"{header} 2024-01,8,14 2024-02,9,16".replace(" ", "\n")
+    found = loaded(table, truth="truth.csv")
+    assert (found.y.tolist(), found.forecast.quantiles.tolist()) == ([10, 15], [[8, 14], [9, 16]])
+    assert found.file_rows.tolist() == [header.count(" ") + 2, header.count(" ") + 3]
+    out = written(renewed(table, table, truth="truth.csv"), found.forecast)
+    assert loaded(out, truth="truth.csv").y.tolist() == [10, 15]
+
+
+@pytest.mark.parametrize("keys", ["day=date", ["shop", "day=date"], {"day": "date"}])
+def test_the_truth_may_have_other_names_and_several_versions(wide, keys):
+    truth = wide[["day", "shop", "y"]].rename(columns={"day": "date"}).assign(as_of="2024-02-13")
+    save("truth.csv", pd.concat([truth[:9], truth.assign(as_of="2024-01-20", y=wide.y[9:])]))
+    found = loaded(lengthened(wide.drop(columns="y")), truth="truth.csv", keys=keys)
+    assert_holds(found, wide)
+    assert "the latest 'as_of' is used, so 9 rows were skipped" in found.notes[0]
+
+
+def test_a_folder_is_all_of_its_files(wide):
+    table = lengthened(wide).assign(level=lambda t: t.level.astype(float))
+    Path("ours").mkdir()
+    save("ours/a.csv", table[:20])
+    table[20:].iloc[:, ::-1].to_parquet("ours/b.parquet", index=False)
+    save("ours/notes.md", "")
+    assert_holds(found := read_predictions("ours", "y"), wide)
+    assert found.notes == ["ours: 2 files were read, and not 'notes.md'."]
+    with pytest.raises(ValueError, match="is also an input"):
+        check_outputs([Path("ours/a.csv")], [Path("ours")])
+    save("ours/c.csv", table[:1])
+    with pytest.raises(ValueError, match=r"rows 2 of a\.csv and 2 of c\.csv have the same"):
+        read_predictions("ours", "y")
+
+
+@pytest.mark.parametrize("names", ["predicted_label predicted", "output_type_id value", "k prob"])
+def test_a_row_for_each_class_is_read_and_written(rng, names):
+    classes, (index, value) = ["high", "low", "mid"], names.split()
+    p = pd.DataFrame(rng.dirichlet([1, 1, 1], 9), columns=classes)
+    table = p.assign(id=range(9), y=classes * 3).melt(["id", "y"], var_name=index, value_name=value)
+    found = loaded(table := table.sample(frac=1, random_state=0))
+    assert found.forecast.probabilities == pytest.approx(
+        p.to_numpy()[found.column("id").astype(int)]
+    )
+    assert found.y.tolist() == [classes[int(k) % 3] for k in found.column("id")]
+    corrected = ClassForecast(found.forecast.probabilities[:, ::-1], classes)
+    again = loaded(written(renewed(table, table), corrected))
+    assert again.forecast.probabilities == pytest.approx(corrected.probabilities)
+    assert len(renewed(table, table.drop(columns="y"))) == 9
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "y,pred_label,confidence 0,0,.9 1,1.0,.4 2,1,.6",
+        "y,label,score cat,cat,.9 dog,Dog,.4 fox,dog,.6",
+        "y,predicted,prob 0,0,.9 1,1,.7 1,0,.6",
+    ],
+)
+def test_a_top_label_forecasts_that_it_is_right(content):
+    table = pd.read_csv(io.StringIO(content.replace(" ", "\n")))
+    found = loaded(table)
+    assert found.y.tolist() == ["right", "right", "wrong"]
+    assert found.forecast.probabilities[:, 1] == pytest.approx(table.iloc[:, 2])
+    corrected = ClassForecast([0.8, 0.7, 0.55], found.forecast.classes)
+    again = loaded(written(renewed(table, table), corrected))
+    assert again.y.tolist() == found.y.tolist()
+    assert again.forecast.probabilities == pytest.approx(corrected.probabilities)
+
+
+@pytest.mark.parametrize("name", ["fit", "prediction", "median", "q0.5"])
+def test_points_have_no_spread_and_are_written_as_quantiles(name):
+    new = renewed(table := f"y,{name}\n1,2\n3,5\n", table, point=name)
+    assert (new.forecast.mean.tolist(), new.forecast.std.tolist()) == ([2, 5], [0, 0])
+    again = loaded(written(new, QuantileForecast([[1, 2, 3], [4, 5, 6]], LEVELS)))
+    assert (again.layouts[0].levels, again.column(name).tolist()) == (tuple(LEVELS), [2, 5])
+
+
+def test_the_rows_of_other_models_are_counted():
+    table = "model,y,q5,q95\na,1,0,2\nb,1,0,3\nNA,1,,\na,,0,2\na,2,0,2\n"
+    assert loaded(table, model="a").file_rows.tolist() == [2, 6]
+    assert "2 rows were left out of the output" in renewed(table, table, model="a").notes[0]
+    assert "the 2 values of 'model'" in loaded(table).notes[0]
+
+
+@pytest.mark.parametrize("n", [100, 3000])
+def test_what_is_made_from_a_number_is_no_feature(rng, n):
+    x, group = rng.uniform(10, 20, n), rng.integers(2, size=n)
+    y, centre = x + rng.normal(size=n), x + rng.normal(scale=0.3, size=n)
+    made = {
+        "log": np.log(y), "residual": y - centre, "squared": (y - centre) ** 2,
+        "ape": abs(1 - centre / y), "hit": abs(y - centre) < 1.3, "over": y > centre + 1.3,
+        "band": np.where(y > 15, "high", "low"),
+    }  # fmt: skip
+    honest = {"x": x, "group": group, "proxy": y + rng.normal(scale=0.2, size=n), "yhat": centre}
+    table = pd.DataFrame({"y": y, "q0.1": centre - 1.3, "q0.9": centre + 1.3} | made | honest)
+    found = loaded(table.round(3))
+    assert set(found.features) == set(honest)
+    assert "for giving 'y' away: 'ape', 'band'" in found.notes[0]
+
+
+def test_a_strong_feature_stays_whether_or_not_the_model_saw_it(rng):
+    size, group, noise = (
+        np.exp(rng.uniform(0, 12, 500)),
+        rng.integers(2, size=500),
+        rng.normal(size=500),
+    )
+    for x, y, mean in [
+        (size, size + noise, size),
+        (size, size * np.exp(noise / 5), 0),
+        (group, 8 * group + noise, 0),
+        (group, 8 * group + noise, 8 * group),
+    ]:
+        assert list(loaded(pd.DataFrame({"x": x, "y": y, "mean": mean, "std": 1})).features) == [
+            "x"
+        ]
+
+
+def test_what_is_made_from_a_class_is_no_feature(rng):
+    p, result = rng.uniform(0.1, 0.6, 300), rng.choice(["home", "draw", "away"], 300)
+    y = (result == "home").astype(int)
+    made = {
+        "drawn": (result == "draw") * 1, "lost": (result == "away") * 1, "result": result,
+        "margin": (2 * y - 1) * rng.integers(1, 5, 300), "correct": (p > 0.5) == y,
+        "loss": -np.log(np.where(y, p, 1 - p)),
+    }  # fmt: skip
+    honest = {"strong": y + rng.normal(scale=0.3, size=300), "pred": (p > 0.5) * 1}
+    assert set(loaded(pd.DataFrame({"y": y, "prob": p} | made | honest)).features) == set(honest)
+    shut = {"shut": (1 - y) * rng.integers(2, size=300), "site": 2 * (np.arange(300) // 10) + y}
+    assert set(loaded(pd.DataFrame({"y": y, "prob": p} | shut)).features) == set(shut)

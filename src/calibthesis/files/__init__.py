@@ -6,7 +6,8 @@ Only :func:`read_predictions` and :class:`Predictions` are public; the rest serv
 - ``layouts/``: one module for each way of saving a forecast in a table.
 - ``_options``: what the user says about a file. ``_search``: which layout a table has.
 - ``_source``: the one way from a file to a forecast, which ``_predictions`` takes for one model and
-  ``_models`` for several. ``_keys`` matches rows, and ``_joint`` puts targets together.
+  ``_models`` for several. ``_joint`` puts targets together, and ``_leaks`` finds false features.
+- ``_keys`` matches rows: ``_truth`` with their observations, and ``_pairing`` between models.
 - ``_features``, ``_training``, ``_saved_model``: the files of ``forecast`` and ``chapter --table``.
 - ``_output``: the columns that are written, and the checks on where they go.
 """

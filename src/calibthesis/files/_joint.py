@@ -33,7 +33,7 @@ def read_joint(
     table: Table, targets: Sequence[str], forecasts: Sequence[Forecast]
 ) -> JointForecast | None:
     """The joint forecast, or None with a note if the columns do not amount to one."""
-    gaussians = [f for f in forecasts if isinstance(f, GaussianForecast)]
+    gaussians = [f for f in forecasts if isinstance(f, GaussianForecast) and f.std.any()]
     draws = [f.samples for f in forecasts if isinstance(f, SampleForecast)]
     if len(gaussians) == len(targets):
         return _joint_gaussian(table, targets, gaussians)
@@ -52,9 +52,7 @@ def _joint_gaussian(
     mean = np.column_stack([f.mean for f in forecasts])
     std = np.column_stack([f.std for f in forecasts])
     if (flat := (std == 0).any(axis=1)).any():
-        raise table.error(
-            f"row {table.rows[flat.argmax()]} has a std of 0, and so no joint density"
-        )
+        raise table.error(f"row {table.row(flat.argmax())} has a std of 0, and so no joint density")
     if not (columns := dependence_columns(table, targets)):
         example = f"corr_{targets[0]}_{targets[1]}"
         table.notes.append(f"with no column like {example}, the targets are taken as independent")
@@ -65,5 +63,5 @@ def _joint_gaussian(
         table.refuse(name, np.abs(values) >= 1, ", but a correlation lies between -1 and 1")
         correlation[:, i, j] = correlation[:, j, i] = values
     if (impossible := np.linalg.eigvalsh(correlation)[:, 0] < 1e-10).any():
-        raise table.error(f"the correlations of row {table.rows[impossible.argmax()]} conflict")
+        raise table.error(f"the correlations of row {table.row(impossible.argmax())} conflict")
     return JointGaussianForecast(mean, cov=correlation * std[:, :, None] * std[:, None, :])

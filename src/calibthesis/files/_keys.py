@@ -6,27 +6,26 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from calibthesis._checks import Array
 from calibthesis.files._options import Options
-from calibthesis.files._wording import counted, listed
 from calibthesis.files.tables import Table, normalise_name
 
 _EXACT = 1e15  # longer identifiers would be rounded as numbers
 
 
+def stated_keys(table: Table, options: Options) -> list[str]:
+    """The columns of ``--keys``. Pairs such as ``a=b`` alone leave all the others as keys."""
+    if not any(map(table.find, options.keys)) and all("=" in key for key in options.keys):
+        return []
+    return [table.require(table.split(key)[0]) for key in options.keys]
+
+
 def shared_keys(tables: Sequence[Table], taken: Collection[str], options: Options) -> list[str]:
     """The named columns that all tables have, of those in ``--keys`` if it is given."""
     first, skipped = tables[0], set(map(normalise_name, taken))
-    names = map(first.require, options.keys) if options.keys else first.cells
-    return [
-        name
-        for name in names
-        if normalise_name(name) not in skipped
-        and (options.keys or name not in first.unnamed)
-        and all(table.find(name) for table in tables)
-    ]
+    names = stated_keys(first, options) or [n for n in first.cells if n not in first.unnamed]
+    return [n for n in names if normalise_name(n) not in skipped and all(t.find(n) for t in tables)]
 
 
 def row_codes(columns: Sequence[Array], rows: int) -> Array:
@@ -57,8 +56,8 @@ def duplicate_rows(table: Table, codes: Array) -> str | None:
     again = pd.Index(codes).duplicated() & (codes >= 0)
     if not again.any():
         return None
-    first, second = table.rows[codes == codes[again.argmax()]][:2]
-    return f"rows {first} and {second}"
+    first, second = np.flatnonzero(codes == codes[again.argmax()])[:2]
+    return f"rows {table.row(first)} and {table.row(second)}"
 
 
 def mismatch(tables: Sequence[Table], keys: Sequence[str]) -> str:
@@ -68,36 +67,6 @@ def mismatch(tables: Sequence[Table], keys: Sequence[str]) -> str:
             examples = " and ".join(repr(t.labels(t.require(key))[0]) for t in tables[:2])
             return f"; {key!r} has no value in common (it begins {examples})"
     return ""
-
-
-def join_truth(table: Table, truth: Table, options: Options) -> None:
-    """Gives the table the targets of ``truth``, which are empty where it has no such row."""
-    targets, source = [truth.require(name) for name in options.target], truth.path.name
-    if not (keys := shared_keys([table, truth], targets, options)):
-        raise truth.error(f"it shares no column with {table.path} by which to match rows")
-    own, theirs = key_codes([table, truth], keys)
-    if not (used := np.isin(theirs, own)).any():
-        raise truth.error(
-            f"no row matches {table.path} on {listed(keys)}{mismatch([table, truth], keys)}; "
-            "name the columns to match on with --keys"
-        )
-    if rows := duplicate_rows(truth, np.where(used, theirs, -1)):
-        raise truth.error(
-            f"{rows} have the same {listed(keys)}, so a forecast would match both; remove one, or "
-            "give the column that tells them apart the same name in both files"
-        )
-    found = positions(own, theirs)
-    for name in targets:
-        values = truth.numbers(name) if truth.kind(name) == "numbers" else truth.labels(name)
-        if existing := table.find(name):
-            table.notes.append(f"its own column {existing!r} was replaced by that of {source}")
-        cells = pa.array(values, from_pandas=True).take(pa.array(found, mask=found < 0))
-        table.cells[existing or name] = cells
-    table.notes.append(
-        f"observations come from {source}, matched on {listed(keys)}; "
-        f"{counted((found < 0).sum(), 'forecast')} and {counted((~used).sum(), 'observation')} "
-        "had no match"
-    )
 
 
 def plain_label(label: str) -> str:

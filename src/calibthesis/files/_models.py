@@ -1,4 +1,4 @@
-"""Several models' predictions, on the rows and levels that all of them have."""
+"""Several models' predictions, on the rows and levels that they share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,22 +11,25 @@ import numpy as np
 import pandas as pd
 
 from calibthesis._checks import Array
-from calibthesis.files._keys import duplicate_rows, key_codes, mismatch, positions, shared_keys
+from calibthesis.files._keys import positions
 from calibthesis.files._options import Options, as_path
+from calibthesis.files._pairing import check_observations, pair
 from calibthesis.files._source import Source, find_sources, open_files
 from calibthesis.files._wording import counted, listed
-from calibthesis.files.layouts import Layout
+from calibthesis.files.layouts import Layout, TopLabel
 from calibthesis.files.tables import Table, notes_of
-from calibthesis.forecasts import ClassForecast, QuantileForecast
+from calibthesis.forecasts import ClassForecast
+
+_COMPLETE = 0.9  # of the rows of the fullest model
 
 
 @dataclass
 class Models:
-    """The n rows for which every model has a forecast, and there is an observation."""
+    """The n rows for which every complete model has a forecast, and there is an observation."""
 
     target: str
     y: Array  # (n,): numbers, or labels for ClassForecasts
-    forecasts: dict[str, Any]  # by name, in the order given
+    forecasts: dict[str, Any]  # by name, in the order given, but that the first is complete
     features: pd.DataFrame  # the first model's remaining columns
     time: Array | None
     clusters: Array | None
@@ -60,32 +63,39 @@ def read_models(
     if not files or len(options.target) != 1 or options.model:
         raise ValueError("a comparison takes one path or more, one target, and no model")
     tables, truth = open_files(files, options)
-    notes, sources = notes_of(*tables, truth), []
-    for table, name in zip(tables, _file_names(files), strict=True):
-        table.notes = []
-        found = find_sources(table, truth, options, compared_files=len(files))
-        sources += [replace(source, name=source.name or name) for source in found]
-    sources = _ordered(sources, baseline)
-    counts = [len(source.table) for source in sources]
-    pairing = _pair(sources, options)
-    y, usable = _observations(sources)
-    for source, count in zip(sources, counts, strict=True):
-        if left := count - len(source.table.keep(usable)):
-            source.table.notes.append(
-                f"{counted(left, 'row was')} left out, of {count:,}, for lack of an observation or "
-                "of some model's forecast"
-            )
-    forecasts, covariates = _on_shared_levels(sources), sources[0].covariates(options)
-    notes += [f"{source.name}: {note}." for source in sources for note in source.table.notes]
-    layouts = {source.name: source.layout for source in sources}
-    y = np.array(y[usable].tolist())
-    target, table = sources[0].targets[0], sources[0].table
-    return Models(target, y, forecasts, *covariates, layouts, notes + pairing, table)
+    sources, failures, names = [], {}, _file_names(files)
+    for table, name in zip(tables, names, strict=True):
+        found, failed = find_sources(table, truth, options, name, only_file=len(files) == 1)
+        sources, failures = sources + found, failures | failed
+    if failures and (len(sources) < 2 or baseline in failures):
+        name = baseline if baseline in failures else next(iter(failures))
+        raise ValueError(f"{failures[name]}" + ("" if name in names else f" (in model {name!r})"))
+    notes = notes_of(*tables, truth)
+    notes += [f"{name} was left out: {error.cause}." for name, error in failures.items()]
+    sources = _with_levels_in_common(_ordered(sources, baseline), notes)
+    complete, rows = _share_rows(sources, baseline, options, notes)
+    levels = _shared_levels(complete) or _shared_levels(sources)
+    first, forecasts, layouts = complete[0], {}, {}
+    for source in sorted(sources, key=lambda source: source is not first):
+        name = source.name
+        if source not in complete and len(source.table) < 2:
+            notes.append(f"{name} was left out, as it has under two of the rows that others share.")
+        elif source.layout.levels and (lacking := sorted(levels - set(source.layout.levels))):
+            notes.append(f"{name} was left out, as it lacks rows and the levels {listed(lacking)}.")
+        else:
+            forecasts[name], layouts[name] = _read(source, levels, complete), source.layout
+    covariates = first.covariates(options, [forecasts[first.name]])
+    kept = [source for source in sources if source.name in forecasts]
+    notes += [f"{source.name}: {note}." for source in kept for note in source.table.notes]
+    y = np.array(first.observations()[:, 0].tolist())
+    rows = {name: own for name, own in rows.items() if name in forecasts and len(own) < len(y)}
+    return Models(first.targets[0], y, forecasts, *covariates, layouts, notes, first.table, rows)
 
 
 def _file_names(paths: list[Path]) -> list[str]:
     """The shortest names that tell the files apart."""
-    for names in ([p.stem for p in paths], [p.name for p in paths], [str(p) for p in paths]):
+    stems = [path.resolve().name if path.is_dir() else path.stem for path in paths]
+    for names in (stems, [p.name for p in paths], [str(p) for p in paths]):
         if len(set(names)) == len(names):
             return names
     raise ValueError(f"{max(names, key=names.count)} is given twice")
@@ -106,89 +116,92 @@ def _ordered(sources: list[Source], baseline: str | None) -> list[Source]:
         raise ValueError(f"two models are called {max(names, key=names.count)!r}; rename one")
     if baseline and baseline not in names:
         raise ValueError(f"--baseline must be one of {listed(names)}, not {baseline!r}")
-    return sorted(sources, key=lambda source: source.name != baseline)
-
-
-def _pair(sources: list[Source], options: Options) -> list[str]:
-    """Notes on how rows were matched. Every table is left with the same rows in one order."""
-    tables = [source.table for source in sources]
-    if all(t.path == tables[0].path and np.array_equal(t.rows, tables[0].rows) for t in tables):
-        return []
-    keys = shared_keys(
-        tables, set(sources[0].targets).union(*(s.outputs for s in sources)), options
-    )
-    codes = key_codes(tables, keys)
-    repeats = [
-        (t, rows) for t, own in zip(tables, codes, strict=True) if (rows := duplicate_rows(t, own))
-    ]
-    if repeats:
-        if all(np.array_equal(own, codes[0]) for own in codes):
-            return ["Rows were paired by their order, as no columns tell them all apart."]
-        table, rows = repeats[0]
-        cause = f"{rows} have the same {listed(keys)}" if keys else "no column identifies its rows"
-        raise table.error(
-            f"{cause}, so they cannot be paired with another model's; add a column that does, or "
-            "give all models the same rows in the same order"
-        )
-    shared = codes[0][np.isin(codes[0], reduce(np.intersect1d, codes))]
-    if not len(shared):
-        raise ValueError(
-            f"the models share no row by {listed(keys)}{mismatch(tables, keys)}; name the columns "
-            "that identify a row with --keys"
-        )
-    for table, own in zip(tables, codes, strict=True):
-        table.keep(positions(shared, own))
-    return [f"Rows were matched on {listed(keys)}."]
-
-
-def _observations(sources: list[Source]) -> tuple[Array, Array]:
-    """The observations, on which all must agree, and which rows can be used."""
     first = sources[0]
     for source in sources:
+        if isinstance(source.layout, TopLabel):
+            raise source.table.error(
+                "it has the probability of its own top label alone, and models are compared on the "
+                "same event; save a probability for each class, or audit each model"
+            )
         if set(source.layout.classes) != set(first.layout.classes):
             a, b = (
                 f"the classes {listed(s.layout.classes)}" if s.layout.classes else "a number"
                 for s in (first, source)
             )
             raise ValueError(f"{first.name} predicts {a}, but {source.name} predicts {b}")
-    each = [source.observations()[:, 0] for source in sources]
-    y, usable = each[0], np.ones(len(first.table), dtype=bool)
-    for source, own in zip(sources, each, strict=True):
-        usable &= ~pd.isna(own) & source.has_forecast()
-        # One model may have saved its observations as float32.
-        same = own == y if first.layout.classes else np.isclose(own, y, rtol=2e-7, atol=0)
-        if (differing := ~same & ~pd.isna(own) & ~pd.isna(y)).any():
-            row = differing.argmax()
-            raise source.table.error(
-                f"row {source.table.rows[row]} observes {own[row]}, but its pair, row "
-                f"{first.table.rows[row]} of {first.table.path}, observes {y[row]}; the rows are "
-                "not the same, or else pass --truth FILE to judge all by one set of observations"
-            )
-    if not usable.any():
+    return sorted(sources, key=lambda source: source.name != baseline)
+
+
+def _with_levels_in_common(sources: list[Source], notes: list[str]) -> list[Source]:
+    """The sources, less any that share under two levels with every other."""
+    stated = {s.name: set(s.layout.levels) for s in sources if s.layout.levels}
+    odd = [n for n, own in stated.items() if sum(len(own & o) > 1 for o in stated.values()) < 2]
+    if len(odd) == len(stated):
+        return sources
+    notes += [f"{name} was left out, as no other model has two of its levels." for name in odd]
+    return [source for source in sources if source.name not in odd]
+
+
+def _share_rows(
+    sources: list[Source], baseline: str | None, options: Options, notes: list[str]
+) -> tuple[list[Source], dict[str, Array]]:
+    """The complete models, and where each model's rows are among those that they share.
+
+    Every table is left with its own part of those rows, in their order.
+    """
+    usable = {s: ~pd.isna(s.observations()[:, 0]) & s.has_forecast() for s in sources}
+    counts = sorted((own.sum() for own in usable.values()), reverse=True)
+    if not counts[1]:
+        raise ValueError("no row has both an observation and two models' forecasts")
+    least = min(_COMPLETE * counts[0], counts[1])
+    complete = [s for s in sources if usable[s].sum() >= least or s.name == baseline]
+    others = [source for source in sources if source not in complete]
+    if usable[complete[0]].sum() < least:
+        notes.append(f"All are compared on the few rows of {baseline}, as it is the baseline.")
+    paired, how = pair(complete, others, options)
+    codes = {s: own[usable[s]] for s, own in zip(complete + others, paired, strict=True)}
+    own, rows = codes[complete[0]], {}
+    shared = own[np.isin(own, reduce(np.intersect1d, map(codes.get, complete)))]
+    if not len(shared):
         raise ValueError("no row has both an observation and every model's forecast")
-    return y, usable
+    for source in complete + others:
+        found, count = positions(shared, codes[source]), len(source.table)
+        rows[source.name] = np.flatnonzero(found >= 0)
+        if left := count - len(source.table.keep(usable[source]).keep(found[found >= 0])):
+            source.table.notes.append(
+                f"{counted(left, 'row was')} left out, of {count:,}, for lack of an observation or "
+                "of some model's forecast"
+            )
+        check_observations(source, complete[0], rows[source.name])
+    notes += how
+    notes += [
+        f"{s.name} forecasts only {len(s.table):,} of the {len(shared):,} rows that are compared."
+        for s in sources
+        if 1 < len(s.table) < len(shared)
+    ]
+    return complete, rows
 
 
-def _on_shared_levels(sources: list[Source]) -> dict[str, Any]:
-    """Each model's forecast. If any gives quantiles, all are taken at the levels those share."""
+def _shared_levels(sources: list[Source]) -> set[float]:
     stated = [set(source.layout.levels) for source in sources if source.layout.levels]
-    levels = sorted(set.intersection(*stated)) if stated else []
+    levels = set.intersection(*stated) if stated else set()
     if stated and len(levels) < 2:
         each = (f"{s.name} has {listed(s.layout.levels)}" for s in sources if s.layout.levels)
         raise ValueError(f"the models need two levels in common, but {'; '.join(each)}")
-    forecasts, classes = {}, sources[0].layout.classes
-    for source in sources:
-        layout, notes = source.layout, source.table.notes
-        if extra := [level for level in layout.levels if level not in levels]:
-            notes.append(f"the levels {listed(extra)} were left out, as another model lacks them")
-            columns = [layout.columns[layout.levels.index(level)] for level in levels]
-            source.layouts = [replace(layout, columns=columns, levels=tuple(levels))]
-        forecast, _ = source.read()
-        if levels and not layout.levels:
-            notes.append("its quantiles were taken at the levels that the other models give")
-            forecast = QuantileForecast(forecast.quantile(levels), levels)
-        if layout.classes != classes:
-            order = [layout.classes.index(label) for label in classes]
-            forecast = ClassForecast(forecast.probabilities[:, order], classes)
-        forecasts[source.name] = forecast
-    return forecasts
+    return levels
+
+
+def _read(source: Source, levels: set[float], complete: list[Source]) -> Any:
+    """The forecast as it was saved, at these levels, or with the classes in the first's order."""
+    layout, classes = source.layout, complete[0].layout.classes
+    if extra := set(layout.levels) - levels:
+        poorer = [s.name for s in complete if s.layout.levels and extra - set(s.layout.levels)]
+        cause = f"not given by {listed(poorer)}" if poorer else "not given by all"
+        source.table.notes.append(f"the levels {listed(sorted(extra))} were left out, as {cause}")
+        columns = [layout.columns[layout.levels.index(level)] for level in sorted(levels)]
+        source.layouts = [replace(layout, columns=columns, levels=tuple(sorted(levels)))]
+    forecast, _ = source.read()
+    if layout.classes == classes:
+        return forecast
+    order = [layout.classes.index(label) for label in classes]
+    return ClassForecast(forecast.probabilities[:, order], classes)

@@ -29,11 +29,12 @@ class Options:
     std: tuple[str, ...] = ()
     samples: tuple[str, ...] = ()
     probabilities: tuple[str, ...] = ()  # each COL or COL=CLASS
+    point: tuple[str, ...] = ()
     coverage: float | None = None
     value_column: str | None = None
     level_column: str | None = None
     draw_column: str | None = None
-    keys: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()  # each COL, or COL=NAME with its name in the truth
     ignore: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
     encoding: str | None = None
@@ -75,7 +76,7 @@ def _names(value: Any, argument: str) -> tuple[str, ...]:
     if isinstance(value, Mapping) and argument == "quantiles":
         levels = (_proportion(level, "each level of quantiles") for level in value.values())
         value = dict(zip(value, map(np.format_float_positional, levels), strict=True))
-    if isinstance(value, Mapping) and argument in ("quantiles", "probabilities"):
+    if isinstance(value, Mapping) and argument in ("quantiles", "probabilities", "keys"):
         return tuple(f"{column}={meaning}" for column, meaning in value.items())
     several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     names = tuple(value) if several else (value,)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from calibthesis._checks import Array
 from calibthesis._files import write_atomically
-from calibthesis.files.tables import Table, normalise_name
+from calibthesis.files.tables import Table, normalise_name, table_files
 from calibthesis.forecasts import QuantileForecast
 
 
@@ -35,7 +35,8 @@ def carried_columns(
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
     """Refuses, before any work, an output that would replace an input or could not be written."""
-    taken = {path: "an input" for path in inputs if path}
+    each = (table_files(path) if path.is_dir() else [path] for path in inputs if path)
+    taken = {path: "an input" for paths in each for path in paths}
     for path in filter(None, outputs):
         for other, role in taken.items():
             if _same(path, other):

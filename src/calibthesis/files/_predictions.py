@@ -10,10 +10,10 @@ import pandas as pd
 
 from calibthesis._checks import Array
 from calibthesis.files._features import read_groups, read_times
-from calibthesis.files._keys import join_truth
 from calibthesis.files._options import Options, as_path
-from calibthesis.files._source import Covariates, Source, find_sources, open_files, read_truth
+from calibthesis.files._source import Covariates, Source, find_source, open_files, read_truth
 from calibthesis.files._training import read_new_table
+from calibthesis.files._truth import join_truth
 from calibthesis.files._wording import counted
 from calibthesis.files.layouts import Layout
 from calibthesis.files.tables import Table, encode_table, notes_of
@@ -70,6 +70,11 @@ class Predictions:
         pairs = zip(self.targets, self.layouts, strict=True)
         return "; ".join(f"{target} against {layout.description}" for target, layout in pairs)
 
+    @property
+    def file_rows(self) -> Array:
+        """Each row's number as a spreadsheet shows it, shape (n,); of a long table, one of them."""
+        return self._source.table.rows[self._rows]
+
     def column(self, name: str, *, like: "Predictions | None" = None) -> pd.Series:
         """Returns any column of the file for the n rows, named and read as in ``like`` if given."""
         table, model = self._source.table, (like or self)._source.table
@@ -110,11 +115,12 @@ def read_predictions(
     std: Names = (),
     samples: Names = (),
     probabilities: Names | Mapping[str, Any] = (),
+    point: Names = (),
     coverage: float | None = None,
     value_column: str | None = None,
     level_column: str | None = None,
     draw_column: str | None = None,
-    keys: Names = (),
+    keys: Names | Mapping[str, str] = (),
     ignore: Names = (),
     text: Names = (),
     encoding: str | None = None,
@@ -125,12 +131,12 @@ def read_predictions(
 
     It reads as ``calibthesis audit`` does, and each keyword is the flag of that name. Usual names
     such as ``q0.05``, ``lo-90``, ``mean`` with ``std``, ``sample_1`` and ``p_cat`` need no keyword,
-    nor does a long table with a row for each level or draw. Rows that lack an observation or a
-    forecast are dropped. A single name stands for a list of one. With several targets, list the
+    nor does a long table with a row for each level, draw or class. Rows that lack an observation or
+    a forecast are dropped. A single name stands for a list of one. With several targets, list the
     columns of the predictions target by target.
 
     Arguments:
-        path: A CSV, TSV, xlsx or Parquet file.
+        path: A CSV, TSV, xlsx or Parquet file, or a folder of them.
         target: The column of observations, or several for a joint forecast.
         truth: A file that holds the observations, if ``path`` does not.
         truth_sheet: The sheet of ``truth``, if it is a workbook.
@@ -145,11 +151,13 @@ def read_predictions(
         samples: The columns of draws, by name or by a pattern such as ``"member*"``.
         probabilities: A column for each class, or for one of two. A mapping gives their classes,
             as in ``{"score": "spam"}``.
+        point: A column of plain predictions, which become a ``GaussianForecast`` of zero spread.
         coverage: What columns such as ``lower`` and ``upper`` should hold, between 0 and 1.
         value_column: A long table's column of predictions.
         level_column: A long table's column of quantile levels.
         draw_column: A long table's column that numbers the draws.
-        keys: The columns that identify a forecast; by default, all that remain.
+        keys: The columns that identify a forecast; by default, all that remain. ``"a=b"`` pairs
+            the column ``a`` with ``b`` in ``truth``.
         ignore: Columns that are not features.
         text: Columns of labels, even if they look like numbers or dates.
         encoding: That of a text file, such as ``"cp1251"``.
@@ -171,15 +179,16 @@ def read_predictions(
     del keywords["path"]
     options = Options.of(**keywords)
     (table,), observed = open_files([as_path(path, "path")], options)
-    (source,) = find_sources(table, observed, options)
-    table, count, y = source.table, len(source.table), source.observations()
+    source = find_source(table, observed, options)
+    count, y = len(table), source.observations()
     table.drop_rows_without(source.targets, known := ~pd.isna(y).any(axis=1))
     table.keep(predicted := _predicted_rows(source, "dropped"))
-    y = y[known][predicted]
+    y, (forecast, marginals) = y[known][predicted], source.read()
     return Predictions(
         _squeezed(np.array(y.tolist()) if y.dtype == object else y),
-        *source.read(),
-        *source.covariates(options),
+        forecast,
+        marginals,
+        *source.covariates(options, marginals),
         targets=source.targets,
         layouts=source.layouts,
         dropped=count - len(table),
@@ -196,7 +205,7 @@ def read_new_predictions(
     """Returns predictions of the same kind as those ``audited``. ``y`` may hold NaN or None."""
     options, wanted = audited._options, [n for layout in audited.layouts for n in layout.sources]
     table = read_new_table(as_path(path, "path"), wanted, options, sheet)
-    (source,) = find_sources(table, None, options, like=audited._source)
+    source = find_source(table, None, options, like=audited._source)
     predicted = _predicted_rows(source, "left empty")
     usable = replace(source, table=source.table.copy().keep(predicted))
     forecast, marginals = usable.read()

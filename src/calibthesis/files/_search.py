@@ -8,15 +8,18 @@ from calibthesis.files._options import Options
 from calibthesis.files._unrecognised import unrecognised
 from calibthesis.files._wording import listed
 from calibthesis.files.layouts import LONG, OF_CLASSES, OF_NUMBERS, WIDE, Layout, Roles
-from calibthesis.files.layouts._layout import Role
+from calibthesis.files.layouts._layout import LABEL, PREDICTION, NoForecastError, Role
 from calibthesis.files.layouts.gaussian import Gaussian
-from calibthesis.files.layouts.probabilities import rival_probabilities
-from calibthesis.files.layouts.quantiles import BOUND, MEDIAN, find_interval, interval_ends
+from calibthesis.files.layouts.point import Point
+from calibthesis.files.layouts.probabilities import rival_probabilities, summing_to_one
+from calibthesis.files.layouts.quantiles import BOUND, find_interval, interval_ends, shows_level
 from calibthesis.files.tables import Table, normalise_name
 
 
 def widen(table: Table, options: Options) -> Layout | None:
     """Returns the layout of a long table, which is left with one row for each forecast."""
+    if options.point:
+        return None
     found = (kind.widen(table, options, lambda: _looks_wide(table, options)) for kind in LONG)
     return next(filter(None, found), None)
 
@@ -52,7 +55,10 @@ def find_models(table: Table, target: str, options: Options, only_file: bool) ->
         return {"": plain}
     found = ({"": plain} if plain else {}) | _named_models(table, names, target, options, plain)
     if not found:
-        raise _not_found(table, names, target)
+        return {"": _by_value(table, names, target)}
+    for model, roles in _roles_by_model(names).items():
+        if model not in {*found, target} and all(re.fullmatch(PREDICTION, r) for r, _ in roles):
+            table.notes.append(f"{roles[0].column!r} was not compared, as it has points alone")
     return dict(sorted(found.items(), key=lambda item: min(map(names.index, item[1].columns))))
 
 
@@ -60,8 +66,20 @@ def other_outputs(table: Table, target: str, models: Collection[str]) -> set[str
     """Returns the columns that are named like predictions, such as a mean beside the quantiles."""
     names = [name for name in table.cells if name != target]
     roles = [role for owner in [target, *filter(None, models)] for role in _roles(names, owner)]
-    pattern = f"{Gaussian.pattern}|{MEDIAN}|{BOUND}"
+    pattern = f"{Gaussian.pattern}|{Point.pattern}|{BOUND}|{LABEL}"
     return {name for role, name in roles if not role or re.fullmatch(pattern, role)}
+
+
+def note_unjudged(table: Table, judged: Collection[str], options: Options) -> None:
+    """Names the other columns that show a level, unless the options chose among them."""
+    names = [name for name in _candidates(table, options.target, options) if name not in judged]
+    families = [_roles(names, options.target[0]), *_roles_by_model(names).values()]
+    found = {name for roles in families for role, name in roles if shows_level(role)}
+    if found and not (options.model or _stated(options)):
+        table.notes.append(
+            f"not judged, though named like quantiles: {listed(sorted(found, key=names.index))}; "
+            "to judge such columns, list them all after --quantiles"
+        )
 
 
 def _looks_wide(table: Table, options: Options) -> bool:
@@ -70,7 +88,7 @@ def _looks_wide(table: Table, options: Options) -> bool:
     families = [_roles(names, target), *_roles_by_model(names).values()]
     return (
         bool(_stated(options))
-        or any(re.search(r"(?i)prob|^p_|^\.pred_", name) for name in names)
+        or any(re.search(r"(?i)prob|^p_|^\.pred_(?!quantile)", name) for name in names)
         or any(interval_ends(r) or _from_header(OF_NUMBERS, table, r, target) for r in families)
     )
 
@@ -84,7 +102,7 @@ def _stated(options: Options) -> type[Layout] | None:
     """The layout whose columns the options name, if any."""
     stated = [kind for kind in WIDE if any(getattr(options, name) for name in kind.keywords)]
     if len(stated) > (0 if options.coverage else 1):
-        flags = ", ".join(_flags(kind, "with") for kind in WIDE)
+        flags = ", ".join(_flags(kind, "with") for kind in WIDE if kind.keywords)
         raise ValueError(f"give only one of {flags}, and --coverage")
     return stated[0] if stated else None
 
@@ -99,7 +117,7 @@ def _only_model(
     if not model and (plain := _recognise(table, _roles(names, target), target, options)):
         return plain
     if not (found := _named_models(table, names, target, options)):
-        raise _not_found(table, names, target)
+        return _by_value(table, names, target)
     chosen = [f for n, f in found.items() if normalise_name(n) == normalise_name(model or n)]
     # Columns such as radius_mean and radius_std are more often features than a model's.
     if len(chosen) == 1 and (model or not isinstance(chosen[0], Gaussian)):
@@ -135,7 +153,10 @@ def _recognise(table: Table, roles: Roles, target: str, options: Options) -> Lay
         found = find_interval(roles, options.coverage)
     else:
         found = _from_header(OF_NUMBERS, table, roles, target)
-    found = found or _from_header(OF_CLASSES, table, roles, target)
+    for kind in OF_CLASSES:
+        found = found or _from_header([kind], table, roles, target)
+    if found:
+        found[0].check_guess(table, target)
     table.notes += [
         f"its {found[0].noun} were judged; to judge its {other.noun}, "
         f"pass {_flags(type(other), 'and')}"
@@ -150,9 +171,15 @@ def _from_header(
     return [layout for kind in kinds if (layout := kind.from_header(table, roles, target))]
 
 
+def _by_value(table: Table, names: list[str], target: str) -> Layout:
+    if not (layout := summing_to_one(table, names, target)):
+        raise _not_found(table, names, target)
+    return layout
+
+
 def _not_found(table: Table, names: list[str], target: str, alone: bool = True) -> ValueError:
     families = [_roles(names, target, alone), *_roles_by_model(names).values()]
-    return table.error(unrecognised(table, names, families, target, alone))
+    return NoForecastError(table, unrecognised(table, names, families, target, alone))
 
 
 def _roles(names: list[str], owner: str, alone: bool = True) -> Roles:

@@ -1,7 +1,8 @@
 """The one way from a file to a forecast.
 
-``open_files`` reads the tables, and ``find_sources`` takes each model's rows, widens them, joins
-the truth and finds the layouts. Callers then choose the rows, and a ``Source`` reads them.
+``open_files`` reads the tables. ``find_source`` takes a model's rows, widens them, joins the truth
+and finds the layouts, as ``find_sources`` does for every model. Callers then choose the rows, and a
+``Source`` reads them.
 """
 
 from collections.abc import Sequence
@@ -15,16 +16,16 @@ import pandas as pd
 from calibthesis._checks import Array
 from calibthesis.files._features import feature_kinds, read_features, read_groups, read_times
 from calibthesis.files._joint import dependence_columns, read_joint
-from calibthesis.files._keys import join_truth
+from calibthesis.files._leaks import find_leaks
 from calibthesis.files._options import Options
-from calibthesis.files._search import find_layouts, find_models, other_outputs, widen
+from calibthesis.files._search import find_layouts, find_models, note_unjudged, other_outputs, widen
+from calibthesis.files._truth import join_truth
 from calibthesis.files._wording import counted, listed
-from calibthesis.files.layouts import Layout
+from calibthesis.files.layouts import Layout, Long, NoForecastError
 from calibthesis.files.layouts.long import USUAL_NAMES, refuse_repeats
-from calibthesis.files.layouts.probabilities import target_aliases
 from calibthesis.files.tables import Table, read_table
 
-_MODEL_COLUMNS = ["model", "model_id", "model_name"]
+_MODEL_COLUMNS = ["model", "model_id", "model_name", ".model"]
 
 
 class Covariates(NamedTuple):
@@ -33,7 +34,7 @@ class Covariates(NamedTuple):
     clusters: Array | None
 
 
-@dataclass
+@dataclass(eq=False)
 class Source:
     """One model's rows of a file, and where its forecasts are in them."""
 
@@ -65,18 +66,24 @@ class Source:
         joint = read_joint(self.table, self.targets, marginals)
         return marginals if joint is None else joint, marginals
 
-    def covariates(self, options: Options) -> Covariates:
-        """Returns the times, the groups, and as features all other columns."""
+    def covariates(self, options: Options, marginals: list[Any]) -> Covariates:
+        """Returns the times, the groups, and as features the columns that a forecaster knew."""
         table, taken = self.table, {*self.targets, *self.outputs}
-        if self.layout.classes:
-            taken |= target_aliases(table, self.targets[0])
         time, group = (name and table.require(name) for name in (options.time, options.group))
         if both := {time, group} & taken:
             raise table.error(f"column {both.pop()!r} is judged, so it cannot be --time or --group")
         times, groups = read_times(table, time), read_groups(table, group)
         ignored = [name for name in options.ignore if table.find(name)]
         kinds = feature_kinds(table, {*taken, time, group}, ignored)
-        return Covariates(read_features(table, kinds).reindex(range(len(table))), times, groups)
+        features = read_features(table, kinds).reindex(range(len(table)))
+        for target, y, forecast in zip(self.targets, self.observations().T, marginals, strict=True):
+            points = other_outputs(table, target, [self.name, options.model or ""])
+            if leaks := find_leaks(table, features, target, y, forecast, points):
+                table.notes.append(
+                    f"left out of the features, for giving {target!r} away: {listed(leaks)}"
+                )
+                features = features.drop(columns=leaks)
+        return Covariates(features, times, groups)
 
 
 def open_files(paths: Sequence[Path], options: Options) -> tuple[list[Table], Table | None]:
@@ -101,76 +108,89 @@ def read_truth(options: Options) -> Table | None:
     return read_table(options.truth, own.target, own, sheet_flag="--truth-sheet", keep_totals=True)
 
 
-def find_sources(
-    table: Table,
-    truth: Table | None,
-    options: Options,
-    *,
-    like: Source | None = None,
-    compared_files: int = 0,
-) -> list[Source]:
-    """Returns the table's one source, or one for each model if it is among ``compared_files``.
+def find_source(
+    table: Table, truth: Table | None, options: Options, like: Source | None = None
+) -> Source:
+    """Returns the one model's source that the table holds, or that ``--model`` chooses.
 
     New rows need no observations, but their layouts must be ``like`` those of another source.
     """
-    column, parts = _rows_by_model(table, options, compared_files)
-    sources = []
-    for name, rows in parts.items():
-        if like and like.layout.classes:  # the classes cannot be told without observations
-            layout = replace(like.layout, columns=[*map(rows.require, like.layout.columns)])
-            return [Source(name, rows, like.targets, [layout], set(layout.columns))]
-        long = widen(rows, options)
-        targets = like.targets if like else _add_targets(rows, truth, options)
-        if long:
-            models = {"": [long]}
-        elif compared_files:
-            found = find_models(rows, targets[0], options, only_file=compared_files == 1)
-            models = {model: [layout] for model, layout in found.items()}
-        else:
-            models = {"": find_layouts(rows, targets, options, None if column else options.model)}
-        outputs = {n for layouts in models.values() for layout in layouts for n in layout.columns}
-        outputs |= set(dependence_columns(rows, targets))
-        if like:
-            _check_alike(rows, models[""], like.layouts)
-        elif not long:
+    if column := _model_column(table, options):
+        _choose_rows(
+            table, column, options.model, "left out of the output" if like else "not judged"
+        )
+    if like and like.layout.classes:  # the classes cannot be told without observations
+        long = widen(table, options) if isinstance(like.layout, Long) else None
+        columns = [*map(table.require, like.layout.columns)]
+        layout = replace(long or like.layout, columns=columns, classes=like.layout.classes)
+        return Source("", table, like.targets, [layout], set(columns))
+    long = widen(table, options)
+    targets = like.targets if like else _add_targets(table, truth, options)
+    model = None if column else options.model
+    layouts = [long] if long else find_layouts(table, targets, options, model)
+    outputs = {name for layout in layouts for name in layout.columns}
+    outputs |= set(dependence_columns(table, targets))
+    if like:
+        _check_alike(table, layouts, like.layouts)
+    elif not long:
+        refuse_repeats(table, outputs, options)
+        note_unjudged(table, outputs, options)
+    return Source("", table, targets, layouts, outputs)
+
+
+def find_sources(
+    table: Table, truth: Table | None, options: Options, name: str, only_file: bool
+) -> tuple[list[Source], dict[str, NoForecastError]]:
+    """Returns a source for each model in a table of this ``name``, and why any other has none."""
+    column, parts = _model_column(table, options), {name: table.copy()}
+    # Where each file is a model, a column of that name may be the make of a car.
+    if column and (only_file or options.model_column) and len(names := _models(table, column)) > 1:
+        labels = table.labels(column)
+        parts = {model: table.copy().keep(labels == model) for model in names}
+        if unnamed := len(table) - sum(map(len, parts.values())):
+            table.notes.append(f"{counted(unnamed, 'row was')} skipped, as no model is named")
+    sources, failures = [], {}
+    for part, rows in parts.items():
+        rows.notes = []
+        try:
+            long = widen(rows, options)
+            (target,) = _add_targets(rows, truth, options)
+            found = {"": long} if long else find_models(rows, target, options, only_file)
+        except NoForecastError as error:
+            failures[part] = error
+            continue
+        outputs = {own for layout in found.values() for own in layout.columns}
+        if not long:
             refuse_repeats(rows, outputs, options)
-        if compared_files:  # rows are paired on all other columns, so no model's may be among them
-            outputs |= long.markers if long else other_outputs(rows, targets[0], models)
-            outputs |= {column} if column else set()
-        for model, layouts in models.items():
-            own = model if model and len(models) > 1 else name
-            sources.append(Source(own, rows.copy(), targets, layouts, outputs))
-            rows.notes = []  # the first model has them
-    return sources
+            note_unjudged(rows, outputs, options)
+        outputs |= other_outputs(rows, target, [*found, part]) | (long.markers if long else set())
+        outputs |= {column} if column and len(_models(rows, column)) < 2 else set()
+        if len(found) > 1:  # the notes are on the file, and on no one model
+            table.notes, rows.notes = table.notes + rows.notes, []
+        for model, layout in found.items():
+            own = model if model and len(found) > 1 else part
+            sources.append(Source(own, rows.copy(), [target], [layout], outputs))
+    return sources, failures
 
 
-def _rows_by_model(
-    table: Table, options: Options, compared_files: int
-) -> tuple[str | None, dict[str, Table]]:
-    """The column that names the models, if any, and the rows of each model that is to be read."""
-    column = _model_column(table, options)
-    if not column:
-        return None, {"": table}
-    labels = table.labels(column)
-    names = [name for name in pd.unique(labels) if name]
-    if options.model:
-        if options.model not in names:
-            raise table.error(f"{column!r} holds {listed(names)}, and not {options.model!r}")
-        return column, {"": table.keep(labels == options.model)}
-    if len(names) < 2:
-        return column, {"": table}
-    if not compared_files:
+def _models(table: Table, column: str) -> list[str]:
+    return list(pd.unique(table.labels(column)[~table.missing(column)]))
+
+
+def _choose_rows(table: Table, column: str, model: str | None, fate: str) -> None:
+    names, own = _models(table, column), table.labels(column) == model
+    if model and not own.any():
+        raise table.error(f"{column!r} holds {listed(names)}, and not {model!r}")
+    if model and not own.all():
+        table.notes.append(
+            f"{counted((~own).sum(), 'row was')} {fate}, as {column!r} is not {model!r}"
+        )
+        table.keep(own)
+    elif len(names) > 1:
         table.notes.append(
             f"the {len(names):,} values of {column!r} are taken together; if they are rival "
             "forecasts, pass --model NAME or run calibthesis compare"
         )
-        return column, {"": table}
-    if compared_files > 1 and not options.model_column:  # it may be the make of a car
-        return None, {"": table}
-    parts = {name: table.copy().keep(labels == name) for name in names}
-    if unnamed := pd.isna(labels).sum():
-        parts[names[0]].notes.append(f"{counted(unnamed, 'row was')} skipped, as no model is named")
-    return column, parts
 
 
 def _model_column(table: Table, options: Options) -> str | None:

@@ -1,12 +1,13 @@
 """What to say about a table in which no predictions were recognised."""
 
 import re
+import shlex
 
 import numpy as np
 
 from calibthesis.files._wording import listed
-from calibthesis.files.layouts import Roles
-from calibthesis.files.layouts.quantiles import holds_proportions, interval_ends
+from calibthesis.files.layouts import Point, Roles
+from calibthesis.files.layouts.quantiles import interval_ends
 from calibthesis.files.tables import Table
 
 
@@ -25,7 +26,7 @@ def _remedy(table: Table, names: list[str], families: list[Roles], target: str, 
         if ends := interval_ends(family):
             return f"if {listed(ends)} bound an interval, state its coverage, as in --coverage 0.8"
     numeric = [n for n in names if n not in table.unnamed and table.kind(n) == "numbers"]
-    shares = [name for name in numeric if holds_proportions(table, name)]
+    shares = [name for name in numeric if table.holds_proportions(name)]
     labels = table.labels(observed) if observed else np.arange(len(table))
     binary = len(set(labels) - {None, "0.5"}) == 2 < len(table)
     if (binary and shares) or (numeric and observed and table.kind(observed) == "text"):
@@ -40,13 +41,16 @@ def _remedy(table: Table, names: list[str], families: list[Roles], target: str, 
             "if it has a row for each level or draw, pass --value-column, with --level-column or "
             "--draw-column"
         )
-    if len(numeric) < 2:
+    points = [name for role, name in roles if re.fullmatch(Point.pattern, role) and name in numeric]
+    if points or len(numeric) == 1:
+        name = [*points, *numeric][0]
         return (
-            "stating an uncertainty takes two numbers or more for each row; save quantiles, "
-            "or make them with calibthesis forecast"
+            f"if {name!r} holds plain predictions, audit takes them with --point "
+            f"{shlex.quote(name)}, and its --recalibrate turns them into quantiles"
         )
     own = "" if alone else f"{target}_"
     return (
         f"name the columns like {own}q0.05 and {own}q0.95, {own}mean and {own}std, or "
-        f"{own}sample_1 and {own}sample_2, or pass --quantiles, --samples, or --mean and --std"
+        f"{own}sample_1 and {own}sample_2, or pass --quantiles, --samples, --mean and --std, "
+        "or for plain predictions --point"
     )

@@ -46,13 +46,14 @@ def add_prediction_options(parser: ArgumentParser) -> None:
         "--coverage", type=share, metavar="P", help="what columns like lower and upper should hold"
     )
     rows = parser.add_argument_group(
-        "naming what a row is", "A long table has a row for each level or draw of a forecast."
+        "naming what a row is",
+        "A long table has a row for each level, draw or class of a forecast.",
     )
     rows.add_argument("--value-column", metavar="COL", help="a long table's predictions")
     rows.add_argument("--level-column", metavar="COL", help="a long table's quantile levels")
     rows.add_argument("--draw-column", metavar="COL", help="a long table's numbers of draws")
     rows.add_argument("--model-column", metavar="COL", help="the name of each row's model")
-    add_list(rows, "--keys", "the columns that identify a forecast; by default all that remain")
+    add_list(rows, "--keys", "the columns that identify a forecast; a=b if the truth calls it b")
     rows.add_argument("--truth-sheet", metavar="NAME", help="the sheet of the observations")
 
 

@@ -16,12 +16,16 @@ from calibthesis.cli.arguments import (
 def add_audit_options(parser: ArgumentParser) -> None:
     parser.description = (
         "Judges saved predictions: quantile columns (q0.05, p05, 5%, lo-90), mean with std, "
-        "sample_1, sample_2 and so on, probabilities of classes, or a long table with a row for "
-        "each level or draw. Other columns are searched for where they are worst."
+        "sample_1, sample_2 and so on, probabilities of classes, a predicted label with its "
+        "confidence, or a long table with a row for each level, draw or class. Other columns are "
+        "searched for where they are worst."
     )
-    parser.add_argument("file", type=Path, metavar="FILE", help="CSV, TSV, xlsx or Parquet")
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="CSV, TSV, xlsx, Parquet or a folder"
+    )
     add_list(parser, "--target", "the observed values; several get the joint audit", required=True)
     parser.add_argument("--model", metavar="NAME", help="which to judge, if the file has several")
+    add_list(parser, "--point", "plain predictions, which --recalibrate turns into quantiles")
     parser.add_argument(
         "--calibration-rows",
         type=whole_number,

@@ -15,6 +15,15 @@ from calibthesis.files._output import carried_columns, quantile_columns
 from calibthesis.files.tables import Table
 
 PREDICTION = "(?:y?pred|predicted|prediction|forecast|yhat)"  # a pattern that may begin any role
+LABEL = rf"(?:{PREDICTION}|top1?)(?:label|class)?"  # the role of a model's one best guess
+
+
+class NoForecastError(ValueError):
+    """A table, or one model's part of it, has no forecast that can be read."""
+
+    def __init__(self, table: Table, cause: str) -> None:
+        super().__init__(f"{table.path}: {cause}")
+        self.cause = cause
 
 
 class Role(NamedTuple):
@@ -55,6 +64,10 @@ class Layout(ABC):
         """Returns the layout that columns of these roles amount to, if any."""
         return None
 
+    def check_guess(self, table: Table, target: str) -> None:
+        """Raises a question if the header could mean something else, and the values say so."""
+        return
+
     @abstractmethod
     def read(self, table: Table) -> Any:
         """Returns the forecast of every row."""
@@ -66,7 +79,7 @@ class Layout(ABC):
 
     @property
     def description(self) -> str:
-        names = self.columns
+        names = self.sources
         shown = names if len(names) <= 5 else [*names[:2], "...", names[-1]]
         return f"{self.summary} ({', '.join(shown)})"
 

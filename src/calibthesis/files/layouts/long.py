@@ -9,22 +9,28 @@ import pandas as pd
 import pyarrow as pa
 
 from calibthesis._checks import Array
-from calibthesis.files._keys import duplicate_rows, row_codes
+from calibthesis.files._keys import duplicate_rows, row_codes, stated_keys
 from calibthesis.files._options import Options
 from calibthesis.files._output import carried_columns
 from calibthesis.files._wording import counted, listed
-from calibthesis.files.layouts._layout import Layout
+from calibthesis.files.layouts._layout import Layout, NoForecastError
 from calibthesis.files.layouts.quantiles import Quantiles, level_in
 from calibthesis.files.layouts.samples import Samples
 from calibthesis.files.tables import Table, normalise_name
 
 # The usual names, likeliest first.
-_VALUES = ["value", "predicted", "prediction", ".prediction", "forecast", "pred", "yhat", "y_pred"]
-_LEVELS = ["output_type_id", "quantile_level", "quantile", "percentile", "level", "tau", "q"]
+VALUES = [
+    "value", "predicted", ".pred_quantile", "prediction", ".prediction", "forecast", "pred", "yhat",
+    "y_pred",
+]  # fmt: skip
+_LEVELS = [
+    "output_type_id", "quantile_level", ".quantile_levels", "quantile", "percentile", "level",
+    "tau", "q",
+]  # fmt: skip
 _DRAWS = ["sample_id", "sample", "draw", ".draw", "draw_id", "member", "ensemble_member"]
 _WIDTHS = ["interval_range", "range", "coverage", ".width"]
 _TYPES = ["output_type", "type"]
-USUAL_NAMES = [*_VALUES, *_LEVELS[:4], *_DRAWS[:3]]
+USUAL_NAMES = [*VALUES, *_LEVELS[:5], *_DRAWS[:3]]
 _COMMON = 0.9  # a level that more forecasts have is kept, at the cost of those that lack it
 
 
@@ -35,7 +41,7 @@ class Long(Layout):
     index: str  # the column of the level, or of the number of the draw
     value: str
     output_type: str | None  # a hub's column that says which of the two a row holds
-    by_level: bool
+    by_level: bool  # or by class, and not by draw
     header: list[str]
 
     @classmethod
@@ -103,16 +109,17 @@ def _widen(table: Table, long: Long, options: Options) -> Long:
     places = _levels(table, long) if long.by_level else _draws(table, long)
     values = table.numbers(long.value)
     if not (usable := ~np.isnan(places) & ~np.isnan(values)).any():
-        raise table.error(f"no row has both a level or draw in {long.index!r} and a {long.value!r}")
+        cause = f"no row has both a level or draw in {long.index!r} and a {long.value!r}"
+        raise NoForecastError(table, f"{cause}; for plain predictions, audit has --point")
     if skipped := (~usable).sum():
         table.notes.append(f"{counted(skipped, 'row was')} skipped, as no {kind} are given there")
     table.keep(usable)
     places, values = places[usable], values[usable]
-    codes = _forecast_codes(table, long, places, options)
+    codes = forecast_codes(table, long, places, options)
     if not long.by_level:  # hubs number their draws on from one forecast to the next
         places = pd.Series(places).groupby(codes).rank().to_numpy()
     grid, matrix = _pivot(table, kind, codes, places, values)
-    _collapse(table, long, codes, options.target[0])
+    collapse(table, long, codes, options.target[0])
     columns = {f"{long.value}[{p:.12g}]": pa.array(v) for p, v in zip(grid, matrix, strict=True)}
     table.cells |= columns
     whole = np.isnan(matrix).sum(axis=0) == 0
@@ -136,7 +143,7 @@ def _find(table: Table, options: Options, looks_wide: Callable[[], bool]) -> Lon
         raise ValueError("give only one of --level-column and --draw-column")
     draw = None if options.level_column else first(options.draw_column, _DRAWS)
     level = None if options.draw_column else first(options.level_column, _LEVELS)
-    index, value = level or draw, first(options.value_column, _VALUES)
+    index, value = level or draw, first(options.value_column, VALUES)
     stated = options.level_column or options.draw_column or options.value_column
     if not index or not value:
         if stated:
@@ -164,7 +171,9 @@ def _keep_one_type(table: Table, column: str, prefer_draws: bool) -> str | None:
     types = np.array([*map(normalise_name, labels), ""], dtype=object)
     if not (present := [word for word in ("quantile", "sample") if word in types]):
         if column == table.find("output_type"):
-            raise table.error(f"column {column!r} has neither 'quantile' nor 'sample' in any row")
+            raise NoForecastError(
+                table, f"{column!r} is neither 'quantile' nor 'sample' in any row"
+            )
         return None
     chosen = present[-1] if prefer_draws else present[0]
     if not (kept := (types == chosen)[codes]).all():
@@ -215,21 +224,21 @@ def _draws(table: Table, long: Long) -> Array:
     return np.where(codes < 0, np.nan, codes)
 
 
-def _forecast_codes(table: Table, long: Long, places: Array, options: Options) -> Array:
+def forecast_codes(table: Table, long: Long, places: Array, options: Options) -> Array:
     """A code for each row's forecast. Observations tell them apart only if nothing else does."""
     target = table.find(options.target[0])
     remaining = [
         n for n in table.cells if n not in {long.index, long.value, target, *table.unnamed}
     ]
-    keys = {n: table.labels(n) for n in map(table.require, options.keys or remaining)}
+    keys = {n: table.labels(n) for n in stated_keys(table, options) or remaining}
     sizes = {name: len(pd.unique(labels)) for name, labels in keys.items()}
     for name in [name for name, size in sizes.items() if size == len(table) > 1]:
         table.notes.append(f"{name!r} differs in every row, so it was left out")
         del keys[name], sizes[name], table.cells[name]
     codes = row_codes(list(keys.values()), len(table))
     rows = duplicate_rows(table, row_codes([codes, places], len(table)))
-    if rows and target and target != long.value and not options.keys:
-        codes = row_codes([codes, table.numbers(target)], len(table))
+    if rows and target and target != long.value and not stated_keys(table, options):
+        codes = row_codes([codes, table.labels(target)], len(table))
         rows = duplicate_rows(table, row_codes([codes, places], len(table)))
     if rows:
         raise table.error(
@@ -265,12 +274,14 @@ def _pivot(
     return grid[kept], matrix
 
 
-def _collapse(table: Table, long: Long, codes: Array, target: str) -> None:
+def collapse(table: Table, long: Long, codes: Array, target: str) -> None:
     """Keeps one row of each forecast: the first that has its observation."""
     del table.cells[long.index], table.cells[long.value]
     seen = np.full(len(table), np.nan)
     if (name := table.find(target)) and table.kind(name) == "numbers":
         seen = table.numbers(name)
+    elif name:
+        seen = np.where(table.missing(name), np.nan, row_codes([table.labels(name)], len(table)))
     order = np.argsort(np.isnan(seen), kind="stable")
     chosen = order[np.unique(codes[order], return_index=True)[1]]
     if name:

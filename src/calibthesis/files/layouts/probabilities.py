@@ -1,7 +1,9 @@
 """A column for each class, such as ``p_cat``, or one for the second of two, such as ``prob``."""
 
 import re
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Collection, Iterable, Sequence
+from itertools import count, takewhile
 from string import digits
 from typing import Any
 
@@ -9,20 +11,19 @@ import numpy as np
 import pandas as pd
 
 from calibthesis._checks import Array
-from calibthesis.files._keys import plain_label, row_codes
+from calibthesis.files._keys import plain_label
 from calibthesis.files._options import Options
 from calibthesis.files._wording import counted, listed
 from calibthesis.files.layouts._layout import Layout, Roles
 from calibthesis.files.tables import Table, normalise_name
 from calibthesis.forecasts import ClassForecast
 
-_WORDS = ["probability", "proba", "probs", "prob", "pr", "p"]
-_ALONE = [before + word for word in _WORDS for before in ("", "y", "pred", "ypred", "predicted")]
+WORDS = ["probability", "proba", "probs", "prob", "pr", "p"]
+_ALONE = [before + word for word in WORDS for before in ("", "y", "pred", "ypred", "predicted")]
 _STEMS = [stem + after for stem in [*_ALONE, "pred"] for after in ("", "class")]
 _PAIRS = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]  # the second is the event
 _GAPS = {"na", "n/a", "#n/a", "nan", "null"}
 _TIE = "0.5"
-_LEAST_ROWS = 20  # among fewer, a feature may follow the class by chance
 
 
 class Probabilities(Layout):
@@ -31,7 +32,7 @@ class Probabilities(Layout):
 
     @classmethod
     def has_role(cls, role: str) -> bool:
-        return _key(role).startswith(tuple(_STEMS))
+        return class_key(role).startswith(tuple(_STEMS))
 
     @classmethod
     def from_options(
@@ -54,11 +55,10 @@ class Probabilities(Layout):
             table.refuse(name, (column < 0) | (column > 1), ", which is not a probability")
         if len(names) == 1:
             return ClassForecast(p, self.classes)
-        rounding = min(0.005 * len(names), 0.05) + 1e-9  # to whole percentages
-        if (wrong := np.abs(totals - 1) > rounding).any():
+        if (wrong := np.abs(totals - 1) > _rounding(p)).any():
             row = wrong.argmax()
             raise table.error(
-                f"{listed(names)} sum to {totals[row]:.4g} in row {table.rows[row]}, and not to "
+                f"{listed(names)} sum to {totals[row]:.4g} in row {table.row(row)}, and not to "
                 "1; correct them, or give --probabilities a column for every class"
             )
         return ClassForecast(p / totals[:, None], self.classes)
@@ -71,10 +71,12 @@ class Probabilities(Layout):
 
     def observations(self, table: Table, target: str) -> Array:
         """Returns each row's class, or None if it has none or is a tie between 0 and 1."""
-        known = {_key(str(label)): label for label in self.classes}
-        observed = _labels(table, target)
+        known = {class_key(str(label)): label for label in self.classes}
+        observed = class_labels(table, target, known)
         codes, labels = pd.factorize(observed)
-        y = np.array([*(known.get(_key(label)) for label in labels), None], dtype=object)[codes]
+        y = np.array([*(known.get(class_key(label)) for label in labels), None], dtype=object)[
+            codes
+        ]
         tie = (observed == _TIE) & (set(known) == {"0", "1"})
         unknown = pd.isna(y) & (codes >= 0) & ~tie
         table.refuse(target, unknown, f", which is none of {listed(self.classes)}")
@@ -96,16 +98,32 @@ def rival_probabilities(table: Table, names: Sequence[str], target: str) -> dict
     return {name: _stated(table, [name], target) for name in names} if rivals else {}
 
 
-def target_aliases(table: Table, target: str) -> set[str]:
-    """Columns that only spell the class another way. Any forecast would seem to fail on them."""
-    classes, found = pd.factorize(_labels(table, target))[0], set()
-    for name in [name for name in table.cells if name != target and len(table) >= _LEAST_ROWS]:
-        if len(table.cells[name].unique()) == classes.max() + 1 > 1:
-            pairs = row_codes([classes, table.labels(name)], len(table))
-            if pairs.max() == classes.max():
-                found.add(name)
-    table.notes += [f"{name!r} restates {target!r}, so it is no feature" for name in sorted(found)]
-    return found
+def are_probabilities(table: Table, names: list[str], target: str) -> bool:
+    """Whether most rows of these columns sum to one, over as many classes as were observed."""
+    if len(names) < 2 or not all(map(table.holds_proportions, names)):
+        return False
+    p = np.column_stack([*map(table.numbers, names)])
+    p = p[~np.isnan(p).any(axis=1)]
+    # Indicators of a category sum to one too, as do the shares of a whole beside a number.
+    if not (p % 1).any() or np.mean(abs(p.sum(axis=1) - 1) <= _rounding(p)) < 0.9:
+        return False
+    return bool((name := table.find(target)) and len(_observed_classes(table, name)) <= len(names))
+
+
+def summing_to_one(table: Table, names: list[str], target: str) -> Layout | None:
+    """The layout of adjacent columns that are probabilities, whatever they are called."""
+    shares = [name for name in names if table.holds_proportions(name)]
+    sums = np.cumsum([0, *(np.nanmean(table.numbers(name)) for name in shares)])
+    distances = abs(sums - sums[:, None] - 1)
+    for start, end in sorted(np.argwhere(distances < 0.1).tolist(), key=lambda at: distances[*at]):
+        if are_probabilities(table, shares[start:end], target):
+            return _stated(table, shares[start:end], target)
+    return None
+
+
+def _rounding(p: Array) -> float:
+    """How far from one a row may sum, as each of its terms may be a whole percentage."""
+    return min(0.005 * p.shape[1], 0.25 if np.allclose(p, p.round(2), atol=1e-7) else 0.05) + 1e-9
 
 
 def _distance_from_one(table: Table, names: Iterable[str]) -> Array:
@@ -115,21 +133,21 @@ def _distance_from_one(table: Table, names: Iterable[str]) -> Array:
 
 
 def _find_probabilities(table: Table, roles: Roles, target: str) -> Layout | None:
-    named = {_key(role): name for role, name in roles if Probabilities.has_role(role)}
+    named = {class_key(role): name for role, name in roles if Probabilities.has_role(role)}
     if not named or not (seen := _observed_classes(table, target)):
         return None
     for stem in _STEMS if len(seen) > 1 else ():
         family = {key.removeprefix(stem): n for key, n in named.items() if key.startswith(stem)}
-        if all(_key(label) in family for label in seen):
-            return _each_class(table, family, seen)
-        if all(str(number) in family for number in range(len(seen))):
-            return _stated(table, [family[str(k)] for k in range(len(seen))], target)
+        if all(class_key(label) in family for label in seen):
+            return _unshifted(table, _each_class(table, family, seen), target)
+        if len(run := list(takewhile(family.__contains__, map(str, count())))) >= len(seen):
+            return _stated(table, [family[number] for number in run], target)
     if len(seen) > 2:
         return None
     for key, name in named.items():
-        if _key(target) == f"{key}outcome":  # as prob1_outcome is, beside prob1 and prob2
+        if class_key(target) == f"{key}outcome":  # as prob1_outcome is, beside prob1 and prob2
             return _one_class(table, name, target, None)
-    events = dict.fromkeys(_ALONE) | {stem + _key(c): c for stem in _STEMS for c in seen}
+    events = dict.fromkeys(_ALONE) | {stem + class_key(c): c for stem in _STEMS for c in seen}
     if "proba" in named and "proba" not in named["proba"].lower():
         del named["proba"]  # prob_a is for a model or class called a
     single = [key for key in named if key in events]
@@ -142,13 +160,13 @@ def _find_probabilities(table: Table, roles: Roles, target: str) -> Layout | Non
 def _stated(table: Table, texts: Sequence[str], target: str) -> Layout:
     """The layout that ``COL`` or ``COL=CLASS`` states, for each class or for one of two."""
     seen = _observed_classes(table, target)
-    spelled = {_key(label): label for label in seen}
+    spelled = {class_key(label): label for label in seen}
     names, stated, labels = [], [], []
     for text in texts:
-        name, label = _column_and_class(table, text)
+        name, label = table.split(text)
         names.append(table.require(name))
         endings = [label] if label else _suffixes(names[-1])
-        known = next((spelled[_key(e)] for e in endings if _key(e) in spelled), None)
+        known = next((spelled[class_key(e)] for e in endings if class_key(e) in spelled), None)
         stated.append(known or label)
         labels.append(known or endings[-1])
     if len(names) == 1:
@@ -165,26 +183,43 @@ def _stated(table: Table, texts: Sequence[str], target: str) -> Layout:
                 "say which is which with --probabilities COL=CLASS"
             )
         table.notes.append(f"{listed(names)} were taken for the classes {listed(labels)}")
-    return Probabilities(names, classes=_typed(labels))
+    layout = Probabilities(names, classes=typed(labels))
+    return _unshifted(table, layout, target) if all(map(table.find, texts)) else layout
 
 
-def _column_and_class(table: Table, text: str) -> tuple[str, str]:
-    """The parts of ``COL`` or ``COL=CLASS``, where either may hold an equals sign of its own."""
-    cuts = [(text[: m.start()], text[m.end() :]) for m in re.finditer("=", text)]
-    found = [(name, label) for name, label in [(text, ""), *cuts] if table.find(name)]
-    return [*found, *cuts, (text, "")][0]
+def _unshifted(table: Table, layout: Layout, target: str) -> Layout:
+    """The layout, unless columns counted from 0 fit labels counted from 1 better."""
+    if set(layout.classes) != set(range(len(layout.columns))):
+        return layout
+    seen, names = (
+        _observed_classes(table, target),
+        dict(zip(layout.classes, layout.columns, strict=True)),
+    )
+    if seen and "0" not in seen:
+        labels = class_labels(table, target)
+        named, shifted = (
+            sum(np.nansum(table.numbers(names[int(c) - by])[labels == c]) for c in seen)
+            for by in (0, 1)
+        )
+        if shifted > named:
+            pairs = shlex.join(f"{name}={number + 1}" for number, name in names.items())
+            raise table.error(
+                f"{target!r} is never 0, and its classes seem to be counted from 1; if they are, "
+                f"pass --probabilities {pairs}, and otherwise give each column its own number"
+            )
+    return layout
 
 
 def _each_class(table: Table, family: dict[str, str], seen: list[str]) -> Layout:
     """The observed classes' columns, and those of other classes if they fall short of one."""
-    labels = {family[_key(label)]: label for label in seen}
+    labels = {family[class_key(label)]: label for label in seen}
     if (_distance_from_one(table, labels) > 1e-6).any():
         for key, name in family.items():
-            ending = next((e for e in _suffixes(name) if _key(e) == key), None)
+            ending = next((e for e in _suffixes(name) if class_key(e) == key), None)
             if ending and table.kind(name) == "numbers":
                 labels.setdefault(name, ending)
     names = [name for name in table.cells if name in labels]
-    return Probabilities(names, classes=_typed([labels[name] for name in names]))
+    return Probabilities(names, classes=typed([labels[name] for name in names]))
 
 
 def _suffixes(name: str) -> list[str]:
@@ -204,7 +239,7 @@ def _one_class(table: Table, name: str, target: str, event: str | None) -> Layou
             f"{listed(pair)}; give --probabilities one column for each class"
         )
     if event is None and not usual:
-        p, labels = table.numbers(name), _labels(table, target)
+        p, labels = table.numbers(name), class_labels(table, target)
         advice = f"pass --probabilities {f'{name}={pair[0]}'!r}"
         if pd.Series(p[labels == pair[1]]).mean() < pd.Series(p[labels == pair[0]]).mean():
             raise table.error(
@@ -214,26 +249,35 @@ def _one_class(table: Table, name: str, target: str, event: str | None) -> Layou
             f"{name!r} was taken for the probability of {pair[1]!r}; if not, {advice}"
         )
     pair = pair[::-1] if event and event.lower() == pair[0].lower() else pair
-    return Probabilities([name], classes=_typed(pair))
+    return Probabilities([name], classes=typed(pair))
 
 
-def _labels(table: Table, target: str) -> Array:
+def class_labels(table: Table, target: str, known: Collection[str] = ()) -> Array:
+    """Each row's class, or None. A word such as NA is a class if it has a column or is known."""
     codes, labels = pd.factorize(table.labels(target))
+    gaps = _GAPS.intersection(map(str.lower, labels)).difference(known)
+    for gap in list(gaps):
+        endings = tuple(stem + gap for stem in _STEMS)
+        if any(class_key(name) == gap or class_key(name).endswith(endings) for name in table.cells):
+            gaps.remove(gap)
     tidy = [
-        None if t.lower() in _GAPS else re.sub("^0[.,]50*$", _TIE, plain_label(t)) for t in labels
+        None if t.lower() in gaps else re.sub("^0[.,]50*$", _TIE, plain_label(t)) for t in labels
     ]
     return np.array([*tidy, None], dtype=object)[codes]
 
 
 def _observed_classes(table: Table, target: str) -> list[str]:
     """The classes that were observed, in order, each in its first spelling."""
-    labels = {_key(label): label for label in pd.unique(_labels(table, target))[::-1] if label}
-    seen = set(labels.values())
+    labels = pd.unique(class_labels(table, target))[::-1]
+    seen = set({class_key(label): label for label in labels if label}.values())
     seen -= {_TIE} if seen <= {"0", "1", _TIE} else set()
-    return sorted(seen, key=int if all(map(_is_integer, seen)) else str)
+    try:
+        return sorted(seen, key=lambda label: float(label.replace(",", ".")))
+    except ValueError:
+        return sorted(seen)
 
 
-def _typed(labels: Sequence[str]) -> tuple[Any, ...]:
+def typed(labels: Sequence[str]) -> tuple[Any, ...]:
     return tuple(map(int, labels) if all(map(_is_integer, labels)) else labels)
 
 
@@ -241,5 +285,5 @@ def _is_integer(label: str) -> bool:
     return label.removeprefix("-").isdecimal()
 
 
-def _key(text: str) -> str:
+def class_key(text: str) -> str:
     return re.sub(r"(?<!\d)\.|\.(?!\d)|[:=()\[\]]", "", normalise_name(text))

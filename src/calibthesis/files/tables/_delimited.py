@@ -26,9 +26,9 @@ def read_delimited(content: bytes, wanted: Sequence[str], encoding: str | None) 
     csv.field_size_limit(LIMITS["bytes"])
     sample = text[: text.find("\n", _SAMPLE) + 1 or None]
     separator = max(_SEPARATORS, key=lambda mark: _separator_rank(sample, mark, wanted))
-    position = find_header(_first_rows(sample, separator), wanted).position
+    _, _, position, names = find_header(_first_rows(sample, separator), wanted)
     lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # a quarter of a StringIO's size
-    names = next(islice(_reader(lines, separator), position, None), [])
+    next(islice(_reader(lines, separator), position, None), None)
     check_shape(text.count("\n"), len(names))
     stream = chain.from_iterable(_rows(lines, separator, names, position + 2, notes))
     batches = iter(lambda: list(islice(stream, _BATCH)), [])
@@ -36,7 +36,7 @@ def read_delimited(content: bytes, wanted: Sequence[str], encoding: str | None) 
     cells, width = cells.combine_chunks(), len(names)
     rows = np.arange(len(cells) // max(width, 1))
     columns = [cells.take(rows * width + place) for place in range(width)]
-    return Grid(names, columns, position + 2 + rows, separator, notes)
+    return Grid(list(names), columns, position + 2 + rows, separator, notes)
 
 
 def _decode(content: bytes, encoding: str | None) -> tuple[str, list[str]]:
@@ -78,7 +78,7 @@ def _separator_rank(sample: str, separator: str, wanted: Sequence[str]) -> tuple
 
 
 def _rows(
-    lines: Iterable[str], separator: str, names: list[str], first: int, notes: list[str]
+    lines: Iterable[str], separator: str, names: Sequence[str], first: int, notes: list[str]
 ) -> Iterator[list[str]]:
     """Rows of full width. Only blanks, stray separators and a footnote may be ragged."""
     named = max((place + 1 for place, name in enumerate(names) if name.strip()), default=0)

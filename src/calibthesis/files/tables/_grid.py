@@ -28,7 +28,8 @@ class Grid:
 class Header(NamedTuple):
     found: int  # how many of the wanted names it holds
     filled: int
-    position: int
+    position: int  # of its last row
+    names: Sequence[Any] = ()
 
 
 def normalise_name(name: str) -> str:
@@ -44,9 +45,31 @@ def find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> Header:
     """The first of the fullest rows among those that hold most of the names wanted."""
     keys = {normalise_name(name) for name in wanted} - {""}
     candidates = [Header(0, 0, 0)]
-    for position, row in enumerate(rows[:PREAMBLE]):
+    for start in range(min(len(rows), PREAMBLE)):
+        position, row = _stacked(rows, start)
         cells = [normalise_name(str(cell)) for cell in row]
         if any(cells):  # the first cell always counts, since pandas leaves its index unnamed
             filled = 1 + sum(map(bool, cells[1:]))
-            candidates.append(Header(len(keys.intersection(cells)), filled, position))
+            found = len(keys.intersection([*cells, *(normalise_name(str(c)) for c in rows[start])]))
+            candidates.append(Header(found, filled, position, row))
     return max(candidates, key=lambda header: (header.found, header.filled))
+
+
+def _stacked(rows: Sequence[Sequence[Any]], start: int) -> tuple[int, Sequence[Any]]:
+    """The last row of a header, and its names. That of pandas, and so of sktime, may have several.
+
+    They leave the index blank, and repeat a name above each of its columns. A further row may name
+    the index. The names are joined, as in ``sales 0.1``.
+    """
+    names = rows[start]
+    for end, row in enumerate(rows[start + 1 : start + 5], start):
+        given = [name for name in names if name != ""]
+        if len(row) != len(names) or not given or names[0] != "":
+            return end, names
+        pairs = list(zip(names, row, strict=True))
+        below = len(set(given)) < len(given) and all((a == "") == (b == "") for a, b in pairs)
+        beside = end > start and all((a == "") != (b == "") for a, b in pairs)
+        if not (below or beside):
+            return end, names
+        names = [f"{a} {b}".strip() for a, b in pairs]
+    return start, rows[start]

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from difflib import get_close_matches
 from functools import cache
@@ -18,56 +19,18 @@ from calibthesis._checks import Array
 from calibthesis.files._options import Options
 from calibthesis.files._wording import counted
 from calibthesis.files.tables._dates import ZONE, read_dates
-from calibthesis.files.tables._delimited import read_delimited
 from calibthesis.files.tables._grid import FOOTNOTE, Grid, normalise_name
-from calibthesis.files.tables._limits import LIMITS, check_bytes
 from calibthesis.files.tables._numbers import null_if_missing, read_numbers
-from calibthesis.files.tables._parquet import read_parquet
 from calibthesis.files.tables._totals import total_rows
-from calibthesis.files.tables._workbook import read_workbook
 
 _ESCAPE = r"^'(\s*[-+=@])"  # how a CSV keeps a spreadsheet from running its text
 _LARGEST = 1e100  # squares of it can still be summed
 _SAMPLE = 200
 
 
-def read_table(
-    path: Path,
-    wanted: Sequence[str],
-    options: Options,
-    *,
-    sheet_flag: str = "--sheet",
-    keep_totals: bool = False,
-) -> "Table":
-    """Returns the table in a file of any supported kind. Its header should hold ``wanted``."""
-    try:
-        check_bytes(path.stat().st_size)
-        with path.open("rb") as file:
-            content = file.read(None if path.is_file() else LIMITS["bytes"] + 1)
-        check_bytes(len(content))
-        grid = _read(content, wanted, options, sheet_flag)
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror or error}") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
-    return Table(path, grid, options, keep_totals)
-
-
 def notes_of(*tables: "Table | None") -> list[str]:
     """Returns the tables' notes as sentences that name their files."""
     return [f"{table.path.name}: {note}." for table in tables if table for note in table.notes]
-
-
-def _read(content: bytes, wanted: Sequence[str], options: Options, sheet_flag: str) -> Grid:
-    if content.startswith(b"PK\x03\x04"):
-        return read_workbook(content, wanted, options.sheet, sheet_flag)
-    if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":
-        return read_parquet(content)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise ValueError("it is an old or password-protected workbook; save it as xlsx or CSV")
-    if content.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")):
-        raise ValueError("it is compressed; unpack it first")
-    return read_delimited(content, wanted, options.encoding)
 
 
 class Table:
@@ -81,6 +44,7 @@ class Table:
         self.notes, self._separator = grid.notes, grid.separator
         self.cells: dict[str, pa.Array] = {}
         self.unnamed: set[str] = set()
+        self.files: Array | None = None  # each row's, if they come from a folder
         self._formats = cache(self._unambiguous_formats)
         filled = np.zeros(len(self.rows), dtype=int)
         for place, (name, column) in enumerate(zip(grid.names, grid.columns, strict=True), 1):
@@ -103,6 +67,11 @@ class Table:
     def error(self, cause: str) -> ValueError:
         return ValueError(f"{self.path}: {cause}")
 
+    def row(self, position: Any) -> str:
+        """The row's number, with its file if the table is a folder's."""
+        file = "" if self.files is None else f" of {self.files[position]}"
+        return f"{self.rows[position]}{file}"
+
     def find(self, name: str) -> str | None:
         """The column of this name, whatever its spaces and letter case."""
         if name in self.cells:
@@ -121,12 +90,19 @@ class Table:
         guess = [note for note in self.notes if "--encoding" in note]
         raise self.error("; ".join([f"it has no column {name!r}", advice, *guess]))
 
+    def split(self, text: str) -> tuple[str, str]:
+        """The parts of ``COL`` or ``COL=MEANING``, where either may hold an equals sign too."""
+        cuts = [(text[: m.start()], text[m.end() :]) for m in re.finditer("=", text)]
+        found = [(name, meaning) for name, meaning in [(text, ""), *cuts] if self.find(name)]
+        return [*found, *cuts, (text, "")][0]
+
     def keep(self, rows: Array) -> "Table":
         """Returns this table, cut down in place to the rows of a mask or at some positions."""
         if rows.dtype != bool or not rows.all():
             chosen = np.arange(len(self))[rows]
             self.cells = {name: column.take(chosen) for name, column in self.cells.items()}
             self.rows = self.rows[chosen]
+            self.files = None if self.files is None else self.files[chosen]
         return self
 
     def copy(self) -> "Table":
@@ -151,7 +127,7 @@ class Table:
             content = self.cells[name][first].as_py()
             shown = "is empty" if content in (None, "") else f"has {str(content)[:60]!r}"
             count = f" (and {others:,} more)" if others else ""
-            raise self.error(f"column {name!r}, row {self.rows[first]}{count} {shown}{cause}")
+            raise self.error(f"column {name!r}, row {self.row(first)}{count} {shown}{cause}")
 
     def complete(self, names: Sequence[str]) -> Array:
         """Returns columns that must be numbers throughout, shape (n, len(names))."""
@@ -196,6 +172,12 @@ class Table:
         self.refuse(name, np.abs(values) > _LARGEST, f", which is too large to work with{advice}")
         return values
 
+    def holds_proportions(self, name: str) -> bool:
+        """Whether a column holds numbers from 0 to 1, and no others."""
+        with suppress(ValueError):
+            return self.kind(name) == "numbers" and not (abs(self.numbers(name) - 0.5) > 0.5).any()
+        return False
+
     def dates(self, name: str, advice: str = "", utc: bool = False) -> Array:
         """Returns what the local clock showed, or else times in UTC."""
         if _is_date(column := self.cells[name]):
@@ -213,6 +195,10 @@ class Table:
         tidy = map(_label, distinct)
         labels = [t.lower() if t.lower() in ("true", "false") else t or None for t in tidy]
         return np.array([*labels, None], dtype=object)[codes]
+
+    def missing(self, name: str) -> Array:
+        """Returns which cells are empty, or hold a word such as NA."""
+        return np.asarray(null_if_missing(self.text(name)).is_null())
 
     def text(self, name: str) -> pa.Array:
         try:
@@ -246,7 +232,7 @@ class Table:
         if not readings:
             rare, usual = sorted((present & pd.isna(read(cells, way)) for way in ways), key=np.sum)
             self.refuse(name, rare & usual, f", which is not a {kind[:-1]}{advice}")
-            model = f"{cells[usual.argmax()].as_py()!r} in row {self.rows[usual.argmax()]}"
+            model = f"{cells[usual.argmax()].as_py()!r} in row {self.row(usual.argmax())}"
             self.refuse(name, rare, f", written unlike {model}")
         first, second = (*readings.values(), *readings.values())[:2]
         if not (differing := (first != second) & present).any():

@@ -38,7 +38,7 @@ def read_workbook(content: bytes, wanted: Sequence[str], chosen: str | None, fla
             f"the sheets {', '.join(map(repr, rivals))} could each be meant; name one with {flag}"
         )
     name = next(name for name, header in headers.items() if header == best)
-    names, *body = sheets[name].to_python(False)[best.position :] or [[]]
+    names, body = best.names, sheets[name].to_python(False)[best.position + 1 :]
     check_shape(len(body), len(names), WORKBOOK_LIMITS)
     columns = [_column([row[place] for row in body]) for place in range(len(names))]
     notes = [f"the sheet {name!r} was read"] if len(sheets) > 1 else []

@@ -26,15 +26,15 @@ def encode_table(columns: dict[str, Any], path: Path) -> bytes:
     """Returns the content of a file of the kind that ``path`` names."""
     check_table_name(path)
     try:
-        return _ENCODERS[path.suffix.lower()](pa.table(columns))
+        return ENCODERS[path.suffix.lower()](pa.table(columns))
     except (pa.ArrowException, ValueError) as error:
         raise ValueError(f"{path} cannot be written: {error}") from None
 
 
 def check_table_name(path: Path) -> None:
     """Refuses a name whose suffix is that of no format that can be written."""
-    if path.suffix.lower() not in _ENCODERS:
-        raise ValueError(f"{path}: the name must end in one of {', '.join(_ENCODERS)}")
+    if path.suffix.lower() not in ENCODERS:
+        raise ValueError(f"{path}: the name must end in one of {', '.join(ENCODERS)}")
 
 
 def _delimited(table: pa.Table, separator: str) -> bytes:
@@ -115,7 +115,7 @@ def _workbook(table: pa.Table) -> bytes:
     return file.getvalue()
 
 
-_ENCODERS: dict[str, Callable[[pa.Table], bytes]] = {
+ENCODERS: dict[str, Callable[[pa.Table], bytes]] = {
     ".csv": partial(_delimited, separator=","),
     ".tsv": partial(_delimited, separator="\t"),
     ".xlsx": _workbook,
