@@ -123,6 +123,13 @@ def test_a_column_on_which_models_disagree_is_no_key(compare, rng, keyed, output
     assert ("on which the models disagree" if keyed else "by their order") in found.notes[0]
 
 
+def test_an_output_may_come_before_the_keys(compare, rng):
+    rows = pd.DataFrame(rng.integers(2, size=(300, 30))).add_prefix("f")
+    rows = rows.assign(id=range(300), y=rng.normal(size=300))
+    new = model(rows, 2).assign(f0=rng.permutation(rows.f0))[:280]
+    assert_paired(compare(old=model(rows, 1), new=new), 280, old=1, new=2)
+
+
 def test_a_key_stays_one_though_the_others_tell_the_rows_apart(compare, rows):
     rows = rows.assign(t=range(10))
     moved = rows.assign(shop=np.where(rows.t < 7, rows.shop, "c"), y=rows.y + (rows.t >= 7))

@@ -418,6 +418,12 @@ def test_the_headers_of_sktime(header):
     assert loaded(out, truth="truth.csv").y.tolist() == [10, 15]
 
 
+def test_an_index_of_numbers_is_a_key_only_if_it_is_named_as_one():
+    save("truth.csv", "id,t,y\n5,7,1\n7,5,2\n")
+    assert loaded(",t,mean,std\n5,5,0,1\n", truth="truth.csv").y.tolist() == [2]
+    assert loaded(",mean,std\n5,0,1\n", truth="truth.csv", keys="column 1=id").y.tolist() == [1]
+
+
 @pytest.mark.parametrize("keys", ["day=date", ["shop", "day=date"], {"day": "date"}])
 def test_the_truth_may_have_other_names_and_several_versions(wide, keys):
     truth = wide[["day", "shop", "y"]].rename(columns={"day": "date"}).assign(as_of="2024-02-13")
@@ -500,12 +506,19 @@ def test_what_is_made_from_a_number_is_no_feature(rng, n):
         "log": np.log(y), "residual": y - centre, "squared": (y - centre) ** 2,
         "ape": abs(1 - centre / y), "hit": abs(y - centre) < 1.3, "over": y > centre + 1.3,
         "band": np.where(y > 15, "high", "low"),
-    }  # fmt: skip
+    } | ({"z": (y - centre) / rng.uniform(1, 3, n)} if n > 500 else {})  # fmt: skip
     honest = {"x": x, "group": group, "proxy": y + rng.normal(scale=0.2, size=n), "yhat": centre}
     table = pd.DataFrame({"y": y, "q0.1": centre - 1.3, "q0.9": centre + 1.3} | made | honest)
     found = loaded(table.round(3))
     assert set(found.features) == set(honest)
     assert "for giving 'y' away: 'ape', 'band'" in found.notes[0]
+
+
+def test_the_parts_of_a_total_are_no_features(rng):
+    table = pd.DataFrame(rng.poisson(50, (100, 3)), columns=["casual", "regular", "wind"])
+    assert list(loaded(table.assign(y=table.casual + table.regular, mean=100, std=9)).features) == [
+        "wind"
+    ]
 
 
 def test_a_strong_feature_stays_whether_or_not_the_model_saw_it(rng):
@@ -517,6 +530,7 @@ def test_a_strong_feature_stays_whether_or_not_the_model_saw_it(rng):
     for x, y, mean in [
         (size, size + noise, size),
         (size, size * np.exp(noise / 5), 0),
+        (group, 4.5 * group + noise, 0),
         (group, 8 * group + noise, 0),
         (group, 8 * group + noise, 8 * group),
     ]:
@@ -529,7 +543,7 @@ def test_what_is_made_from_a_class_is_no_feature(rng):
     p, result = rng.uniform(0.1, 0.6, 300), rng.choice(["home", "draw", "away"], 300)
     y = (result == "home").astype(int)
     made = {
-        "drawn": (result == "draw") * 1, "lost": (result == "away") * 1, "result": result,
+        "drawn": (result == "draw") * 1, "lost": result == "away", "result": result,
         "margin": (2 * y - 1) * rng.integers(1, 5, 300), "correct": (p > 0.5) == y,
         "loss": -np.log(np.where(y, p, 1 - p)),
     }  # fmt: skip

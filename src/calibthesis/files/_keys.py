@@ -37,6 +37,15 @@ def row_codes(columns: Sequence[Array], rows: int) -> Array:
     return codes
 
 
+def random_terms(columns: Sequence[Array]) -> list[Array]:
+    """A random integer for each value of each column.
+
+    Their sum stands for the row, and a subtraction leaves a column out of it.
+    """
+    rng, codes = np.random.default_rng(0), (row_codes([c], len(c)) for c in columns)
+    return [rng.integers(2**64, size=own.max() + 1, dtype=np.uint64)[own] for own in codes]
+
+
 def key_codes(tables: Sequence[Table], keys: Sequence[str]) -> list[Array]:
     """Each table's rows as codes, which are equal where the keys are, however they are spelled."""
     ends = np.cumsum([len(table) for table in tables])

@@ -15,7 +15,7 @@ from calibthesis._checks import Array
 from calibthesis.files._keys import row_codes
 from calibthesis.files.tables import Table
 
-_MOST_ROWS, _PAIRED_ROWS = 2000, 150
+_MOST_ROWS, _MANY_ROWS, _PAIRED_ROWS = 2000, 500, 150
 _LEAST = 5  # rows of each kind, in four times as many; fewer may follow the target by chance
 _FEW = 20  # values; a column with more is compared by its order
 _LEVELS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.99, 0.995)
@@ -42,7 +42,6 @@ def _of_classes(X: pd.DataFrame, target: str, y: Array, labels: Array, forecast:
     p, classes = forecast.probabilities, pd.Index(forecast.classes).get_indexer(y)
     stated, hit = p[np.arange(len(y)), classes], p.argmax(axis=1) == classes
     found, observed = _in_order_of(X, [stated], p.max(axis=1)), row_codes([labels], len(y))
-    flags = [name for name in X if X[name].isin([0, 1]).all()]
     for name, codes in _codes(X).items():
         # Many labels with one class each are clusters of rows, and no restatement.
         few = codes.max() <= 2 * observed.max() + 2
@@ -52,14 +51,14 @@ def _of_classes(X: pd.DataFrame, target: str, y: Array, labels: Array, forecast:
             found.add(name)
     if len(forecast.classes) == 2 and np.bincount(classes, minlength=2).min() >= _LEAST:
         event = classes == 1
-        found |= {
-            n
-            for n, x in X.select_dtypes("number").items()
-            if _separates(x, event) and not _separates(pd.Series(p[:, 1]), event)
-        }
+        if _gap(pd.Series(p[:, 1]), event) <= 0:
+            found |= {str(n) for n, x in X.select_dtypes("number").items() if _gap(x, event) > 0}
         # Other outcomes of the same event exclude it, and fill the other rows or share its name.
-        rivals = [name for name in flags if X[name].sum() >= _LEAST and not X[name][event].any()]
-        whole = (X[rivals].sum(axis=1) + event == 1).all()
+        flags = X.astype(object).isin([1, "true"]).loc[:, X.nunique() == 2]
+        rivals = [
+            name for name, own in flags.items() if own.sum() >= _LEAST and not own[event].any()
+        ]
+        whole = (flags[rivals].sum(axis=1) + event == 1).all()
         found |= {name for name in rivals if whole or _words(name) & _words(target)}
     return found
 
@@ -73,14 +72,24 @@ def _of_numbers(X: pd.DataFrame, y: Array, forecast: Any, points: Array) -> set[
         ratio = np.divide(y - centre, y, out=np.full(len(y), np.nan), where=y != 0)
         made += [y - centre, abs(y - centre), ratio, abs(ratio)]
     found = _in_order_of(X, made, median)
-    hits = np.hstack([gaps <= 0, gaps < 0, gaps * gaps[:, ::-1] <= 0, gaps * gaps[:, ::-1] < 0])
-    rarer = np.minimum(hits.sum(axis=0), (~hits).sum(axis=0))
-    for name, codes in _codes(X).items():
-        differing = (hits != codes[:, None]).sum(axis=0)
-        exact = np.minimum(differing, len(y) - differing) <= rarer / 20
-        if (codes.max() == 1 and (exact & (rarer >= _LEAST)).any()) or _bins(codes, y):
-            found.add(name)
-    return found
+    if len(y) >= _MANY_ROWS:  # an error on any other scale, such as a z-score, still has its sign
+        errors = X.select_dtypes("number")[y != median]
+        for name, x in errors.loc[:, errors.nunique() >= _FEW].items():
+            if 0 <= _gap(x, (y > median)[y != median]) <= x.std() / 20:
+                found.add(str(name))
+    beyond = np.hstack([gaps, np.maximum(-gaps, gaps[:, ::-1])])  # a quantile, or an interval
+    found |= {name for name, own in _codes(X).items() if _bins(own, y) or _flags(own, beyond)}
+    return found | _summands(X.drop(columns=[*found]), y)
+
+
+def _summands(X: pd.DataFrame, y: Array) -> set[str]:
+    """The columns of which y is a linear function, such as the parts of a total."""
+    X = X.select_dtypes("number").dropna(axis=1)
+    if not 0 < 2 * X.shape[1] < len(np.unique(y)):
+        return set()
+    scaled, y = ((X - X.mean()) / X.std()).fillna(0).to_numpy(), (y - y.mean()) / y.std()
+    weights = np.linalg.lstsq(scaled, y, rcond=None)[0]
+    return set(X.columns[abs(weights) > 1e-6]) if abs(scaled @ weights - y).max() < 1e-9 else set()
 
 
 def _codes(X: pd.DataFrame) -> dict[str, Array]:
@@ -96,10 +105,11 @@ def _determines(first: Array, second: Array) -> bool:
     return bool(enough and row_codes([first, second], len(first)).max() + 1 == count)
 
 
-def _separates(x: pd.Series, event: Array) -> bool:
+def _gap(x: pd.Series, event: Array) -> float:
+    """How far apart x keeps the rows of an event from the others; negative if they overlap."""
     if min(x[event].count(), x[~event].count()) < _LEAST:
-        return False
-    return bool(x[event].min() > x[~event].max() or x[event].max() < x[~event].min())
+        return -np.inf
+    return float(max(x[event].min() - x[~event].max(), x[~event].min() - x[event].max()))
 
 
 def _bins(codes: Array, y: Array) -> bool:
@@ -112,6 +122,16 @@ def _bins(codes: Array, y: Array) -> bool:
     below, start, end, above = y[np.clip(np.add.outer([-14, -4, 5, 15], cuts), 0, len(y) - 1)]
     flank = np.maximum(start - below, above - end) + steps[steps > 0].min()
     return bool(np.median((end - start) / flank) <= 2)
+
+
+def _flags(codes: Array, beyond: Array) -> bool:
+    """Whether the codes say on which side of some bound y fell. Rounding may move a few rows."""
+    for distance in beyond.T if codes.max() == 1 else ():
+        for over in (distance > 0, distance >= 0):
+            agree = max(over == codes, over != codes, key=np.sum)
+            if abs(distance[~agree]).max(initial=0) <= distance.std() / 50:
+                return _bins(codes[agree], distance[agree])
+    return False
 
 
 def _in_order_of(X: pd.DataFrame, made: list[Array], stated: Array) -> set[str]:

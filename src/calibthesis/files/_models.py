@@ -16,7 +16,7 @@ from calibthesis.files._options import Options, as_path
 from calibthesis.files._pairing import check_observations, pair
 from calibthesis.files._source import Source, find_sources, open_files
 from calibthesis.files._wording import counted, listed
-from calibthesis.files.layouts import Layout, TopLabel
+from calibthesis.files.layouts import Layout, NoForecastError, TopLabel
 from calibthesis.files.tables import Table, notes_of
 from calibthesis.forecasts import ClassForecast
 
@@ -63,12 +63,12 @@ def read_models(
     if not files or len(options.target) != 1 or options.model:
         raise ValueError("a comparison takes one path or more, one target, and no model")
     tables, truth = open_files(files, options)
-    sources, failures, names = [], {}, _file_names(files)
+    sources, failures, names = list[Source](), dict[str, NoForecastError](), _file_names(files)
     for table, name in zip(tables, names, strict=True):
         found, failed = find_sources(table, truth, options, name, only_file=len(files) == 1)
         sources, failures = sources + found, failures | failed
     if failures and (len(sources) < 2 or baseline in failures):
-        name = baseline if baseline in failures else next(iter(failures))
+        name = baseline if baseline and baseline in failures else next(iter(failures))
         raise ValueError(f"{failures[name]}" + ("" if name in names else f" (in model {name!r})"))
     notes = notes_of(*tables, truth)
     notes += [f"{name} was left out: {error.cause}." for name, error in failures.items()]
@@ -161,7 +161,7 @@ def _share_rows(
     paired, how = pair(complete, others, options)
     codes = {s: own[usable[s]] for s, own in zip(complete + others, paired, strict=True)}
     own, rows = codes[complete[0]], {}
-    shared = own[np.isin(own, reduce(np.intersect1d, map(codes.get, complete)))]
+    shared = own[np.isin(own, reduce(np.intersect1d, (codes[s] for s in complete)))]
     if not len(shared):
         raise ValueError("no row has both an observation and every model's forecast")
     for source in complete + others:

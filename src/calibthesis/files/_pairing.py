@@ -1,13 +1,14 @@
 """Pairs the rows of several models by what identifies them."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from calibthesis._checks import Array
-from calibthesis.files._keys import duplicate_rows, key_codes, mismatch, shared_keys
+from calibthesis.files._keys import duplicate_rows, key_codes, mismatch, random_terms, shared_keys
 from calibthesis.files._options import Options
 from calibthesis.files._source import Source
 from calibthesis.files._wording import listed
@@ -70,13 +71,9 @@ def check_observations(source: Source, first: Source, rows: Array) -> None:
 def _disagreeing(tables: Sequence[Table], keys: list[str], y: Array) -> list[str]:
     """The columns that keep rows apart, though the rest identify them and the observations agree.
 
-    Each column is left out in turn, the least alike first. A row is known by a sum of random
-    numbers, one for each of its values, so that leaving one out is a subtraction.
+    Each column is left out in turn, the least alike first.
     """
-    sizes, rng = [len(table) for table in tables], np.random.default_rng(0)
-
-    def hashed(codes: Array) -> Array:
-        return rng.integers(2**64, size=codes.max() + 2, dtype=np.uint64)[codes]
+    sizes = [len(table) for table in tables]
 
     def likeness(key: str) -> tuple[int, int]:
         """How many values recur in another table. Among equals, keys tend to come first."""
@@ -84,15 +81,20 @@ def _disagreeing(tables: Sequence[Table], keys: list[str], y: Array) -> list[str
         return -counts.max(axis=0).sum(), -keys.index(key)
 
     codes = {key: key_codes(tables, [key]) for key in keys}
-    terms = {key: hashed(np.concatenate(own)) for key, own in codes.items()}
-    rows = whole = sum(terms.values(), np.zeros(len(y), np.uint64))
-    model, outcome, spare = hashed(np.arange(len(sizes)).repeat(sizes)), hashed(y), []
-    for key in sorted(keys, key=likeness) if _distinct(whole) > max(sizes) else ():
+    owner = np.arange(len(sizes)).repeat(sizes)
+    model, outcome, *each = random_terms([owner, y, *map(np.concatenate, codes.values())])
+    terms, spare = dict(zip(keys, each, strict=True)), list[str]()
+    rows = sum(each, np.zeros(len(y), np.uint64))
+    for forced, key in product((False, True, False), sorted(keys, key=likeness)):
+        if (count := _distinct(rows)) <= max(sizes) or key in spare:
+            continue
         fewer = rows - terms[key]
         joined = _distinct(rows[y >= 0]) - _distinct(fewer[y >= 0])
-        agreeing = _distinct((rows + outcome)[y >= 0]) - _distinct((fewer + outcome)[y >= 0])
-        if _distinct(fewer + model) == len(y) and agreeing >= 0.9 * joined:
-            rows, spare = fewer, [*spare, key]
+        # While two continuous outputs keep all rows apart, to leave out one of them joins none.
+        if joined or (forced and len(y) - count < min(sizes) / 10):
+            agreeing = _distinct((rows + outcome)[y >= 0]) - _distinct((fewer + outcome)[y >= 0])
+            if _distinct(fewer + model) == len(y) and agreeing >= 0.9 * joined:
+                rows, spare = fewer, [*spare, key]
     return [k for k in keys if k in spare and _distinct(rows + terms[k]) > _distinct(rows)]
 
 

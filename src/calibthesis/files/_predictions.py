@@ -93,7 +93,7 @@ class Predictions:
                 table.refuse(name, y > high, f", which is beyond --max {high:g}")
 
     def quantile_columns_by_value(self) -> list[str] | None:
-        """Returns ``COL=LEVEL`` in order of value, if one target's quantile columns cross."""
+        """Returns ``COL=LEVEL`` in order of value, if that is not the order of the levels."""
         if len(self.layouts) > 1:
             return None
         return self.layouts[0].columns_by_value(self._source.table.copy().keep(self._rows))

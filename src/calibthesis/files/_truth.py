@@ -57,15 +57,16 @@ def _rename_keys(table: Table, truth: Table, targets: list[str], options: Option
             cells = truth.cells.pop(truth.require(theirs))
             truth.cells.pop(truth.find(own) or "", None)
             truth.cells[table.require(own)] = cells
-    for index in [name for name in table.cells if name in table.unnamed]:
-        if table.kind(index) == "numbers" and table.numbers(index)[0] in (0, 1):
-            continue  # it only counts the rows
+            table.unnamed = table.unnamed - {table.require(own)}
+    # An index of numbers may only count the rows, and would match any other count.
+    for index in [n for n in table.cells if n in table.unnamed and table.kind(n) != "numbers"]:
         shares = {}
         for name in truth.cells:
             if name not in targets and (name in truth.unnamed or not table.find(name)):
                 other = truth.copy()
                 other.cells = {index: truth.cells[name]}
-                shares[name] = np.isin(*key_codes([table, other], [index])).mean()
+                wanted, given = key_codes([table, other], [index])
+                shares[name] = np.isin(wanted, given).mean()
         if any(shares.values()):
             best = max(shares, key=shares.__getitem__)
             name = f"index ({best})" if best in truth.unnamed else best

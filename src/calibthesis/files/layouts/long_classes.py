@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from calibthesis._checks import Array
-from calibthesis.files._keys import row_codes, stated_keys
+from calibthesis.files._keys import random_terms, row_codes, stated_keys
 from calibthesis.files._options import Options
 from calibthesis.files._wording import counted
 from calibthesis.files.layouts._layout import Layout
@@ -58,13 +58,20 @@ class LongClasses(Long):
 
 def _find_index(table: Table, value: str, options: Options) -> str | None:
     p, target = table.numbers(value), table.find(options.target[0])
-    sizes = {n: len(cells.unique()) for n, cells in table.cells.items() if n not in table.unnamed}
-    keys = stated_keys(table, options) or [n for n in sizes if n != value and sizes[n] < len(p)]
-    for name in [n for n in sizes if n not in (value, target) and min(sizes[n], sizes[value]) > 1]:
-        if abs(p.mean() * sizes[name] - 1) > 0.25 or not _may_be_classes(table, name, target):
-            continue
-        codes = row_codes([table.labels(key) for key in keys if key != name], len(p))
-        if np.mean((abs(np.bincount(codes, p) - 1) < 0.1) & (np.bincount(codes) > 1)) > 0.5:
+    flat = [
+        n for n, c in table.cells.items() if not (n in table.unnamed or pa.types.is_nested(c.type))
+    ]
+    sizes = {name: len(table.cells[name].unique()) for name in flat}
+    likely = [n for n in flat if n not in (value, target) and abs(p.mean() * sizes[n] - 1) < 0.25]
+    if not likely or sizes[value] < 2:
+        return None
+    keys = stated_keys(table, options) or [n for n in flat if n != value and sizes[n] < len(p)]
+    terms = dict(zip(keys, random_terms([*map(table.labels, keys)]), strict=True))
+    rows = sum(terms.values(), np.zeros(len(p), np.uint64))
+    for name in likely:
+        codes = row_codes([rows - terms.get(name, 0)], len(p))
+        whole = (abs(np.bincount(codes, p) - 1) < 0.1) & (np.bincount(codes) > 1)
+        if whole.mean() > 0.5 and _may_be_classes(table, name, target):
             return name
     return None
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection, Iterable, Sequence
 from itertools import count, takewhile
 from string import digits
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ _TIE = "0.5"
 
 class Probabilities(Layout):
     noun = "probabilities"
-    keywords = ("probabilities",)
+    keywords: ClassVar[tuple[str, ...]] = ("probabilities",)
 
     @classmethod
     def has_role(cls, role: str) -> bool:
@@ -115,7 +115,7 @@ def summing_to_one(table: Table, names: list[str], target: str) -> Layout | None
     shares = [name for name in names if table.holds_proportions(name)]
     sums = np.cumsum([0, *(np.nanmean(table.numbers(name)) for name in shares)])
     distances = abs(sums - sums[:, None] - 1)
-    for start, end in sorted(np.argwhere(distances < 0.1).tolist(), key=lambda at: distances[*at]):
+    for start, end in sorted(np.argwhere(distances < 0.1), key=lambda at: distances[*at])[:10]:
         if are_probabilities(table, shares[start:end], target):
             return _stated(table, shares[start:end], target)
     return None

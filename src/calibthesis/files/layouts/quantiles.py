@@ -48,10 +48,9 @@ class Quantiles(Layout):
         return f"{len(self.columns)} quantiles from {self.levels[0]:g} to {self.levels[-1]:g}"
 
     def columns_by_value(self, table: Table) -> list[str] | None:
-        values = table.complete(self.columns)
-        if (np.diff(values) >= 0).all():
+        order = np.argsort(table.complete(self.columns).mean(axis=0), kind="stable")
+        if (np.diff(order) > 0).all():
             return None
-        order = np.argsort(values.mean(axis=0), kind="stable")
         return [f"{self.columns[k]}={level:g}" for k, level in zip(order, self.levels, strict=True)]
 
 

@@ -1,5 +1,7 @@
 """Reads Parquet files."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
@@ -22,6 +24,9 @@ def read_parquet(content: bytes) -> Grid:
         raise ValueError(f"it is not a readable Parquet file ({error})") from None
     table = pa.Table.from_batches(batches, schema)
     names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
+    names = [
+        re.sub(r"^\('(.*)', '?([\d.]+)'?\)$", r"\1 \2", name) for name in names
+    ]  # of two levels
     return Grid(names, [c.combine_chunks() for c in table.columns], 1 + np.arange(len(table)))
 
 
