@@ -141,7 +141,6 @@ def test_a_model_of_few_rows_does_not_cut_the_others(compare, rows):
     found = compare(few=few, old=model(rows, 1), new=model(rows, 2), one=one)
     assert_paired(found, 10, old=1, few=3, new=2)
     assert {name: own.tolist() for name, own in found.rows.items()} == {"few": [1, 3, 5, 7, 9]}
-    assert "few forecasts only 5 of the 10 rows" in " ".join(found.notes)
     assert "one was left out" in " ".join(found.notes)
     assert_paired(compare(few=few, old=model(rows, 1)), 5, few=3, old=1)
     found = compare(old=model(rows, 1), new=model(rows, 2), few=few, baseline="few")

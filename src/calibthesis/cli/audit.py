@@ -103,13 +103,13 @@ def _advise(
     given["group"] = options.group or found["dependence"]["clusters"]
     given |= {name: getattr(options, name) for name in ("by", "min", "max", "calibration_rows")}
     given |= {name: getattr(options, name) or None for name in ("delay", "seed")}
-    if report.faults[:1] == ["crossed"] and (columns := saved.quantile_columns_by_value()):
-        report.advice = "see whether the columns are misnamed. By their values, they are:"
-        given |= {"quantiles": columns, "coverage": None}
-    elif new:
+    if new:
         report.advice = "when the new rows have observations, check the correction on them:"
         file, given = options.out, _for_the_output(given, saved, new)
         given["calibration_rows"] = None if "time" in given else found["rows"]
+    elif report.faults[:1] == ["crossed"] and (columns := saved.quantile_columns_by_value()):
+        report.advice = "see whether the columns are misnamed. By their values, they are:"
+        given |= {"quantiles": columns, "coverage": None}
     elif report.command:
         report.advice += " For new predictions, name their file after --recalibrate:"
         given |= {"recalibrate": file, "out": _free_name(file, "_corrected.csv")}

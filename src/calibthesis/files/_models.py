@@ -174,11 +174,6 @@ def _share_rows(
             )
         check_observations(source, complete[0], rows[source.name])
     notes += how
-    notes += [
-        f"{s.name} forecasts only {len(s.table):,} of the {len(shared):,} rows that are compared."
-        for s in sources
-        if 1 < len(s.table) < len(shared)
-    ]
     return complete, rows
 
 

@@ -171,7 +171,7 @@ def compare(
         table = _table(models, scores, score, random_state)
         best = table.score[table.complete].idxmin()
         against_best = _paired(models, [best, *table.index[table.complete].drop(best)], score)
-    if name == "check_score" and isinstance(first.forecast, QuantileForecast):
+    if name == "check_score" and any(isinstance(f, QuantileForecast) for f in forecasts.values()):
         table["weighted_interval_score"] = 2 * table.score
     return Comparison(
         title="Comparison of models",
