@@ -100,6 +100,25 @@ def test_ties_and_constant_targets_are_held(rng, method):
     assert 0.87 < method().fit(y[OLD], f[OLD]).contains(y[NEW], f[NEW]).mean() < 0.99
 
 
+@pytest.mark.parametrize("method", [ConformalRegions, ConformalBands])
+@pytest.mark.parametrize(("rate", "stated"), [(0.03, 0.03), (0.03, 0.002), (0.03, 0), (0.3, 0.05)])
+def test_sparse_counts_are_held_over_every_choice_of_new_row(rng, method, rate, stated):
+    """This share is the coverage of rows in random order, so no table may fall short."""
+    others = ~np.eye(20, dtype=bool)
+    for _ in range(3):
+        y, f = rng.poisson(rate, (20, 28)), JointSampleForecast(rng.poisson(stated, (20, 20, 28)))
+        assert sum(method().fit(y[o], f[o]).contains(y[~o], f[~o], 0.9)[0] for o in others) >= 18
+
+
+@pytest.mark.parametrize("method", [ConformalRegions, ConformalBands])
+def test_sparse_counts_are_held_without_waste(rng, method):
+    held = []
+    for _ in range(40):
+        y, f = rng.poisson(0.03, (99, 28)), JointSampleForecast(rng.poisson(0.03, (99, 20, 28)))
+        held.append(method().fit(y[:49], f[:49]).contains(y[49:], f[49:]).mean())
+    assert 0.88 < np.mean(held) < 0.94
+
+
 @pytest.mark.parametrize("tiny", [0, 1e-9])
 def test_negligible_spreads_blow_nothing_up(rng, tiny):
     y, draws = walks(rng, 400, 3), walks(rng, 400, 30, 3)

@@ -14,7 +14,7 @@ from calibthesis.forecasts._joint import check_joint, joint_observations
 from calibthesis.forecasts._joint_sample import all_draws
 from calibthesis.forecasts._mahalanobis import draw_mean
 from calibthesis.hdr._conformal import conformal_quantile
-from calibthesis.hdr._draws import mean_absolute_errors, replace_negligible
+from calibthesis.hdr._draws import leave_one_out_errors, replace_negligible
 
 
 class ConformalBands(BaseEstimator):
@@ -29,8 +29,9 @@ class ConformalBands(BaseEstimator):
     then held with probability at least :math:`p`. Unlike Bonferroni's band, this one narrows when
     the targets move together.
 
-    A deviation under a hundredth of the target's mean absolute error on the held-out rows is
-    replaced by that error. Where this happens, the guarantee is approximate.
+    A deviation under a hundredth of the target's mean absolute error is replaced by that error, as
+    when all draws of a count are zero. Each row takes it from the other held-out rows alone, which
+    keeps the guarantee.
 
     Arguments:
         n_draws: The draws per row, for a forecast that is neither Gaussian nor made of draws.
@@ -50,8 +51,8 @@ class ConformalBands(BaseEstimator):
         """Learns from held-out observations, shape :math:`(n, D)`."""
         y = joint_observations(y, forecast)
         mean, deviations = self._mean_and_semideviations(forecast, "calibration rows")
-        self._errors = mean_absolute_errors(y, mean)
-        below, above = replace_negligible(deviations, self._errors)
+        errors, self._errors = leave_one_out_errors(y, mean)
+        below, above = replace_negligible(deviations, errors)
         self.scores_ = np.sort(np.maximum((mean - y) / below, (y - mean) / above).max(axis=1))
         return self
 

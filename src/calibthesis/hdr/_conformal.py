@@ -13,7 +13,7 @@ from calibthesis.forecasts import JointForecast, JointGaussianForecast, JointSam
 from calibthesis.forecasts._joint import check_joint, joint_observations
 from calibthesis.forecasts._joint_gaussian import log_ball_volume
 from calibthesis.forecasts._mahalanobis import draw_mean
-from calibthesis.hdr._draws import mean_absolute_errors, radii
+from calibthesis.hdr._draws import leave_one_out_errors, radii
 from calibthesis.recalibrate._ranks import covering_rank, rows_needed
 
 
@@ -47,10 +47,10 @@ class ConformalRegions(BaseEstimator):
 
     def fit(self, y: ArrayLike, forecast: JointForecast) -> Self:
         """Learns from held-out observations, shape :math:`(n, D)`."""
+        y, errors = joint_observations(y, forecast), None
         if isinstance(forecast, JointSampleForecast):
-            y = joint_observations(y, forecast)
-            self._errors = mean_absolute_errors(y, draw_mean(forecast.samples)[:, 0])
-        self.scores_ = np.sort(self._scores(y, forecast, "calibration rows"))
+            errors, self._errors = leave_one_out_errors(y, draw_mean(forecast.samples)[:, 0])
+        self.scores_ = np.sort(self._scores(y, forecast, "calibration rows", errors))
         self._kind, self._dim = type(forecast), forecast.dim
         return self
 
@@ -85,12 +85,15 @@ class ConformalRegions(BaseEstimator):
             raise ValueError(f"forecast must be a {self._kind.__name__}, as it was in fit")
         return conformal_quantile(self.scores_, coverage)
 
-    def _scores(self, y: ArrayLike, forecast: JointForecast, purpose: str) -> Array:
+    def _scores(
+        self, y: ArrayLike, forecast: JointForecast, purpose: str, errors: Array | None = None
+    ) -> Array:
         y = joint_observations(y, forecast)
         if isinstance(forecast, JointGaussianForecast):
             return forecast._radius(y[:, None])[:, 0]
         if isinstance(forecast, JointSampleForecast):  # rounded, so that tied rows stay tied
-            return radii(y, forecast.samples, self._errors)[0].round(9)
+            errors = self._errors if errors is None else errors
+            return radii(y, forecast.samples, errors)[0].round(9)
         return forecast._hpd(
             y, as_count(self.n_draws, "n_draws"), generator(self.random_state, purpose)
         )

@@ -15,12 +15,25 @@ _NEGLIGIBLE = 0.01
 _MIN_DRAWS, _MIN_ROWS = 3, 5
 _MIN_RADIUS = 0.05  # draws of counts may lie on the mean itself
 _REPEATS = 4
+_TINY = 1e-100
 
 
 def mean_absolute_errors(y: Array, centres: Array) -> Array:
     """Returns each target's mean absolute error, shape (D,), or a tiny value in place of 0."""
     errors = np.abs(y - centres).mean(axis=0)
-    return np.where(errors > 0, errors, 1e-12 * np.abs(y).mean(axis=0) + 1e-100)
+    return np.where(errors > 0, errors, 1e-12 * np.abs(y).mean(axis=0) + _TINY)
+
+
+def leave_one_out_errors(y: Array, centres: Array) -> tuple[Array, Array]:
+    """Returns mean absolute errors for scoring each of these rows, (n, D), and a new row, (D,).
+
+    Each is a sum over the other rows, divided by n. Were the new row's error added to the sums of
+    these rows, all n + 1 would be treated alike, and conformal coverage would be exact. Leaving it
+    out can only lower their scales and raise their scores, so coverage is at least that.
+    """
+    errors = np.abs(y - centres) / len(y)
+    total = errors.sum(axis=0)
+    return total - errors + _TINY, total + _TINY
 
 
 def replace_negligible(stds: Array, errors: Array) -> Array:
@@ -102,6 +115,7 @@ def _regularised_distances(points: Array, n_fit: int, errors: Array) -> tuple[Ar
     Such a target has only the variance that shrinkage adds, so its scale is divided by that
     weight's root.
     """
-    stds, substitute = draw_std(points[:, :n_fit]), errors / shrinkage(n_fit, len(errors)) ** 0.5
+    stds = draw_std(points[:, :n_fit])
+    substitute = errors / shrinkage(n_fit, points.shape[2]) ** 0.5
     scales = np.where(stds > _NEGLIGIBLE * errors, stds, substitute)
     return squared_distances(points, n_fit, scales)
