@@ -57,9 +57,10 @@ def test_density_draws_and_regions_describe_one_distribution(rng, recalibrator):
     assert stats.kstest(many.hpd(draws, n_draws=100), "uniform").pvalue > 0.005
 
 
-@pytest.mark.parametrize("recalibrator", [HDRRecalibrator(), HDRRecalibrator(bins=20)])
+@pytest.mark.parametrize("bins", [None, 20])
 @pytest.mark.parametrize("scale", [0.7, 2])
-def test_resampling_moves_draws_towards_the_truth(recalibrator, scale):
+def test_resampling_moves_draws_towards_the_truth(bins, scale):
+    recalibrator = HDRRecalibrator(method="resample", bins=bins)
     y = laplace(3000, 1.0).sample(1, 0)[:, 0]
     draws = recalibrator.fit(y, laplace(3000, scale)).transform(laplace(20, scale)).sample(777, 0)
     assert draws.shape == (20, 777, 2)
@@ -154,6 +155,6 @@ def test_impossible_requests_are_named(rng):
     with pytest.raises(ValueError, match="no density"):
         HDRRecalibrator(method="resample").fit(y, JointSampleForecast(np.ones((6, 3, 8))))
     with pytest.raises(ValueError, match="must be a JointGaussianForecast"):
-        HDRRecalibrator(method="radial").fit(y[:, :2], laplace(6, 1.0))
+        HDRRecalibrator(GaussianAdjuster(), method="resample").fit(y[:, :2], laplace(6, 1.0))
     with pytest.raises(ValueError, match="2 targets, but 8"):
         HDRRecalibrator().fit(y, standard(6, 8)).transform(standard(1))

@@ -79,6 +79,10 @@ class JointForecast(Rows, ABC):
     def _has_density(self) -> bool:
         return True
 
+    @property
+    def _is_discrete(self) -> bool:
+        return False
+
     @abstractmethod
     def _sample(self, m: int, rng: np.random.Generator) -> Array: ...
 
@@ -86,11 +90,15 @@ class JointForecast(Rows, ABC):
     def _log_density(self, y: Array) -> Array:
         """Returns log densities, shape (n, m), of points of shape (n, m, D)."""
 
+    def _centrality(self, y: Array) -> Array:
+        """Returns the function whose upper level sets are the regions, shaped as a log density."""
+        return self._log_density(y)
+
     def _hpd(self, y: Array, n_draws: int, rng: np.random.Generator) -> Array:
-        observed = self._log_density(y[:, None])
+        observed = self._centrality(y[:, None])
         denser, tied = np.zeros((2, len(y)))
         for rows, block in self._blocks(n_draws, rng):
-            densities = self[rows]._log_density(block)
+            densities = self[rows]._centrality(block)
             denser[rows] += (densities > observed[rows]).sum(axis=1)
             tied[rows] += (densities == observed[rows]).sum(axis=1)
         return (denser + rng.random(len(y)) * (tied + 1)) / (n_draws + 1)
@@ -104,7 +112,10 @@ class JointForecast(Rows, ABC):
         inside, volumes = int(mass * (n_draws + 1)) + 1, np.full(len(self), np.inf)
         if inside <= n_draws:
             for rows, blocks in groupby(self._blocks(n_draws, rng), key=lambda pair: pair[0]):
-                logs = np.sort(np.hstack([-self[rows]._log_density(b) for _, b in blocks]))
+                f = self[rows]
+                pairs = [(f._centrality(b), f._log_density(b)) for _, b in blocks]
+                outwardness, logs = -np.concatenate(pairs, axis=2)
+                logs = np.take_along_axis(logs, outwardness.argsort(axis=1), axis=1)
                 volumes[rows] = logsumexp(logs[:, :inside], axis=1) - np.log(n_draws + 1)
         return volumes
 

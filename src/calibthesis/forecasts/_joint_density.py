@@ -42,6 +42,13 @@ class JointDensityForecast(JointForecast):
         if not self._typical.isfinite().all():
             raise ValueError("distribution must be finite, but its draws are not")
 
+    @property
+    def _is_discrete(self) -> bool:
+        try:
+            return bool(self.distribution.support.is_discrete)
+        except (NotImplementedError, AttributeError):
+            return False
+
     def _sample(self, m: int, rng: np.random.Generator) -> Array:
         draws = np.empty((len(self), m, self.dim))
         for positions in self._batches():

@@ -1,7 +1,8 @@
 """Recalibration of joint forecasts. Fit on rows that the model was not trained on.
 
 ``_recalibrator`` recalibrates highest density regions (HDRs) by ``_radial`` for a Gaussian,
-``_resampled`` for any density, or ``_draws`` for samples. ``_adjust`` first corrects a Gaussian's
+``_transport`` for the ``_components`` of any other density (fitted in ``_transport_fit``), or
+``_draws`` for samples. ``_resampled`` is the published way. ``_adjust`` first corrects a Gaussian's
 moments, with the estimators in ``_corrections``. ``_marginal`` recalibrates each target alone.
 ``_conformal`` and ``_bands`` give sets with guaranteed coverage. ``_maps`` has the monotone maps.
 """

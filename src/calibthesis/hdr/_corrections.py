@@ -28,9 +28,7 @@ def shrunk(y: Array, forecast: JointGaussianForecast, steps: Sequence[str]) -> t
     shift, mixing = np.zeros(dim), np.eye(dim)
     if "mean" in steps:
         residuals = y - forecast.mean
-        bias, sampling_variance = residuals.mean(axis=0), residuals.var(axis=0, ddof=1) / n
-        chi_square = np.sum(bias**2 / np.maximum(sampling_variance, (1e-12 * bias) ** 2 + 1e-300))
-        shift = bias * (1 - dim / max(chi_square, dim))  # James and Stein's positive part
+        shift = james_stein(residuals.mean(axis=0), residuals.var(axis=0, ddof=1) / n)
     z = forecast._whiten((y - shift)[:, None])[:, 0]
     scale = np.maximum(np.sqrt((z**2).mean(axis=0)), _MIN_SCALE)
     z = z / scale
@@ -50,6 +48,12 @@ def shrunk(y: Array, forecast: JointGaussianForecast, steps: Sequence[str]) -> t
             * mixing
         )
     return shift, mixing
+
+
+def james_stein(estimate: Array, variance: Array) -> Array:
+    """Returns the positive-part James–Stein shrinkage of an estimate of this variance."""
+    chi_square = np.sum(estimate**2 / np.maximum(variance, (1e-12 * estimate) ** 2 + 1e-300))
+    return estimate * (1 - len(estimate) / max(chi_square, len(estimate)))
 
 
 def published(

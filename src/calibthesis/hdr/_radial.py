@@ -21,8 +21,20 @@ def fit_radii(radii: Array, dim: int) -> MonotoneMap:
 
 def warp_radii(radii: MonotoneMap, z: Array) -> Array:
     """Returns standard normal vectors, along the last axis, rescaled to the observed radii."""
-    log_radii = _log(norms(z))
+    log_radii = log_norms(z)
     return z * np.exp(radii(log_radii) - log_radii)[..., None]
+
+
+def unwarp_radii(radii: MonotoneMap, warped: Array) -> tuple[Array, Array]:
+    """Returns the inverse of ``warp_radii``, and the log of that inverse's Jacobian."""
+    inverse, observed = radii.inverse(), log_norms(warped)
+    log_factors = inverse(observed) - observed
+    jacobian = warped.shape[-1] * log_factors + inverse.log_slope(observed)
+    return warped * np.exp(log_factors)[..., None], jacobian
+
+
+def log_norms(vectors: Array) -> Array:
+    return _log(norms(vectors))
 
 
 class RadialForecast(JointForecast):
@@ -37,10 +49,8 @@ class RadialForecast(JointForecast):
         return self.base._sample(m, rng, partial(warp_radii, self._radii))
 
     def _log_density(self, y: Array) -> Array:
-        observed, to_normal = _log(self.base._radius(y)), self._radii.inverse()
-        normal = to_normal(observed)
-        jacobian = self.dim * (normal - observed) + to_normal.log_slope(observed)
-        return self.base._log_density_at(np.exp(normal)) + jacobian
+        z, jacobian = unwarp_radii(self._radii, self.base._whiten(y))
+        return self.base._log_density_at(norms(z)) + jacobian
 
     def _hpd(self, y: Array, n_draws: int, rng: np.random.Generator) -> Array:
         normal = self._radii.inverse()(_log(self.base._radius(y[:, None])[:, 0]))

@@ -12,9 +12,13 @@ from calibthesis._random import Seed, generator
 from calibthesis.forecasts import JointForecast, JointGaussianForecast, JointSampleForecast
 from calibthesis.forecasts._joint import check_joint, joint_observations
 from calibthesis.hdr._adjust import GaussianAdjuster, _gaussian
+from calibthesis.hdr._components import Components
 from calibthesis.hdr._draws import DrawCorrection
+from calibthesis.hdr._maps import MonotoneMap
 from calibthesis.hdr._radial import RadialForecast, fit_radii
 from calibthesis.hdr._resampled import ResampledForecast, fit_rank_cdf, ranks
+from calibthesis.hdr._transport import Transport, TransportedForecast
+from calibthesis.hdr._transport_fit import fit_transport
 
 _MAX_TARGETS = 400
 
@@ -22,12 +26,27 @@ _MAX_TARGETS = 400
 class HDRRecalibrator(BaseEstimator):
     r"""Makes each highest density region hold its stated share of observations.
 
-    .. math:: f'(y) = f(y) \; r\big(\mathrm{HPD}_f(y)\big)
+    The result is a joint forecast, whose ``sample``, ``log_density`` and regions (for ``hpd`` and
+    ``contains``) describe one distribution. For a Gaussian, or by resampling, its density is
 
-    Here :math:`f` is the base density after any adjustment, and :math:`r` the density of held-out
-    HPD values. The result is a joint forecast. Its ``sample`` and ``log_density`` follow
-    :math:`f'`. Its regions, for ``hpd`` and ``contains``, are the level sets of :math:`f` (its
-    ``base``), with the mass that :math:`f'` gives them; they need not be the densest of :math:`f'`.
+    .. math:: f'(y) = f(y) \; r\big(\mathrm{HPD}_f(y)\big),
+
+    where :math:`f` is the base density after any adjustment, and :math:`r` the density of held-out
+    HPD values. Its regions are the level sets of :math:`f` (its ``base``), with the mass that
+    :math:`f'` gives them; they need not be the densest of :math:`f'`.
+
+    Any other density passes through an invertible map, so its new density is exact too:
+
+    .. math:: \mu + L z \;\mapsto\; \mu' + L' \rho(z).
+
+    :math:`\mu` and :math:`L` are the mean and the root of the covariance, of each component if it
+    is a ``MixtureSameFamily``. A bias, scales and correlations, and the components' distances,
+    relative sizes and weights, are fitted by stochastic EM. Then :math:`\rho` changes the length of
+    :math:`z` until the regions are calibrated. They are ellipsoids around the components, merged as
+    a Gaussian mixture's are. A forecast in which the rows show no fault comes back as it is.
+    Moved draws need not keep to the base's support, and modes within one component move apart as it
+    widens. Unless components are Gaussian, or are ``Independent`` and state their moments,
+    :meth:`transform` estimates those from 32 to 160 draws.
 
     A :class:`~calibthesis.JointSampleForecast` comes back as one, draw for draw. Each target is
     shifted and scaled, and each draw then moves along its ray from the row's mean, until the draws
@@ -38,14 +57,14 @@ class HDRRecalibrator(BaseEstimator):
     power of their number. :class:`ConformalBands` has no such limit.
 
     Arguments:
-        adjust: True corrects a Gaussian forecast first, with the default :class:`GaussianAdjuster`,
-            and leaves other densities as they are. Pass an adjuster of your own, or False for none.
-            Draws take True or False.
-        method: ``"radial"`` moves a Gaussian's draws towards or away from its mean (the Gaussian
-            case of Dheur and Ben Taieb, 2025). It is exact, and can widen tails. ``"resample"``
-            chooses among any density's draws (Algorithms 3 and 4), so it cannot go beyond them; it
-            warns when few are distinct, and its ``hpd`` and ``log_density`` are Monte Carlo
-            estimates. ``"auto"`` is radial for Gaussians and for draws.
+        adjust: Whether to correct the mean and covariance first. A Gaussian forecast gets the
+            default :class:`GaussianAdjuster`, or one that you pass. No other is adjusted before
+            resampling.
+        method: ``"radial"`` moves draws towards or away from their mean (for a Gaussian, as in
+            Dheur and Ben Taieb, 2025), so it can widen a forecast. ``"resample"`` chooses among
+            draws (Algorithms 3 and 4), so it cannot go beyond them; it warns when few are distinct,
+            and its ``hpd`` and ``log_density`` are Monte Carlo estimates. ``"auto"`` is radial,
+            except for a torch distribution whose support is discrete.
         bins: For resampling, the equal bins of :math:`r`. By default bins follow the data, so that
             none is empty.
         n_draws: For resampling, the pool of base draws. Each pool yields a quarter as many.
@@ -64,6 +83,8 @@ class HDRRecalibrator(BaseEstimator):
     """
 
     _draws: DrawCorrection | None = None
+    _transport: Transport | None = None
+    _map: MonotoneMap | None  # of a Gaussian's radii, or of the ranks to resample
 
     def __init__(
         self,
@@ -111,7 +132,9 @@ class HDRRecalibrator(BaseEstimator):
         if isinstance(forecast, JointSampleForecast):
             return self._fit_draws(y, forecast)
         gaussian = isinstance(forecast, JointGaussianForecast)
-        radial = self.method == "radial" or (self.method == "auto" and gaussian)
+        radial = self.method == "radial" or (self.method == "auto" and not forecast._is_discrete)
+        if radial and not gaussian:
+            return self._fit_density(y, forecast)
         adjuster = self._adjuster(gaussian)
         folds: list[tuple[Array | slice, Any]] = [(slice(None), forecast)]
         if adjuster is not None:
@@ -140,6 +163,10 @@ class HDRRecalibrator(BaseEstimator):
             return self._draws(base.samples)
         if self._draws is not None or isinstance(base, JointSampleForecast):
             raise ValueError("forecast must hold draws in both fit and transform, or in neither")
+        if self._map is None:
+            if self._transport is None:
+                return base
+            return TransportedForecast(base, Components(base), self._transport)
         if self.adjuster_ is not None:
             base = self.adjuster_.transform(_gaussian(base))
         if self._pool:
@@ -152,6 +179,15 @@ class HDRRecalibrator(BaseEstimator):
         rng = generator(self.random_state, "left out")
         self._draws = DrawCorrection.fit(y, forecast.samples, bool(self.adjust), rng)
         self.adjuster_, self._dim = None, forecast.dim
+        return self
+
+    def _fit_density(self, y: Array, forecast: JointForecast) -> Self:
+        if forecast._is_discrete:
+            raise ValueError("method 'radial' needs a density, but the forecast is discrete")
+        check_choice(self.adjust, "adjust, for a density that is not Gaussian,", (True, False))
+        rng = generator(self.random_state, "transport")
+        self._transport = fit_transport(y, forecast, bool(self.adjust), self.cross_fit, rng)
+        self.adjuster_, self._dim, self._draws, self._map = None, forecast.dim, None, None
         return self
 
     def _adjuster(self, gaussian: bool) -> GaussianAdjuster | None:

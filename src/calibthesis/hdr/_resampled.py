@@ -48,7 +48,7 @@ class ResampledForecast(JointForecast):
                 pool = base._sample(self._pool, rng)
                 wanted = self._shares.inverse()(rng.random((len(base), min(block_draws, m - left))))
                 positions = (wanted * self._pool).astype(int).clip(max=self._pool - 1)
-                picks = np.take_along_axis(np.argsort(-base._log_density(pool)), positions, axis=1)
+                picks = np.take_along_axis(np.argsort(-base._centrality(pool)), positions, axis=1)
                 block = np.take_along_axis(pool, picks[..., None], axis=1)
                 draws[top : top + block_rows, left : left + block_draws] = block
                 distinct += len(base) + int(np.count_nonzero(np.diff(np.sort(positions))))
@@ -56,7 +56,7 @@ class ResampledForecast(JointForecast):
             warnings.warn(
                 f"only {share:.0%} of the draws are distinct: observations fall where the base "
                 "forecast rarely draws, and resampling cannot go beyond its draws. Widen the base "
-                "forecast, or for a Gaussian use method='radial'",
+                "forecast, or use method='radial'",
                 stacklevel=3,
             )
         return draws
