@@ -178,3 +178,21 @@ F, WIDE = ClassForecast([0.2, 0.7]), ClassForecast.from_logits(np.zeros((2, 1001
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("types", [(np.float64, np.float32), (np.float32, np.float64)])
+@pytest.mark.parametrize("by_class", [False, True])
+@pytest.mark.parametrize("form", ["second", "columns", "logits"])
+def test_sets_do_not_depend_on_the_precision(rng, types, by_class, form):
+    for p in [0.95, 0.7, 1 / 3, 0.9999, 1 - 1e-9, 1e-50]:
+        columns = np.tile([(1 - p) / 3, (1 - p) * 2 / 3, p], (90, 1))
+        y = np.arange(90) % (2 if form == "second" else 3)
+        fitted, new = (
+            ClassForecast.from_logits((np.log(columns) + 20).astype(kind))
+            if form == "logits"
+            else ClassForecast((columns if form == "columns" else columns[:, 2]).astype(kind))
+            for kind in types
+        )
+        sets = ConformalSets(by_class=by_class).fit(y, fitted)
+        assert sets.predict(new).all()
+        assert_array_equal(sets.predict(new), sets.predict(fitted))

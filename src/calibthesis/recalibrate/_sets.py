@@ -13,6 +13,9 @@ from calibthesis._checks import Array, as_probability
 from calibthesis.forecasts._class import ClassForecast, check_same_classes, class_observations
 from calibthesis.recalibrate._ranks import covering_rank
 
+_SINGLE = np.finfo(np.float32)
+_LOG_ROUNDING = 1e-5  # of a log probability that was computed in single precision
+
 
 class ConformalSets(BaseEstimator):
     r"""Gives each row the set of classes that are likely enough, with a guarantee.
@@ -22,7 +25,8 @@ class ConformalSets(BaseEstimator):
     Of the probabilities given to :math:`n` held-out labels, :math:`t` is the
     :math:`\lceil (n + 1) c \rceil`-th largest. The guarantee holds on exchangeable rows, however
     poor the forecast, and ties only raise the coverage. It is an average over rows: a row with no
-    likely class can get an empty set.
+    likely class can get an empty set. A probability within single-precision rounding of :math:`t`
+    counts as tied with it, so the sets are the same in float32 and float64.
 
     Arguments:
         by_class: Whether each class has its own :math:`t`, from its own rows. Then
@@ -56,7 +60,9 @@ class ConformalSets(BaseEstimator):
         """
         check_is_fitted(self)
         check_same_classes(forecast, self.classes_)
-        thresholds = self._thresholds(as_probability(coverage, "coverage"))
+        thresholds = _less_rounding(
+            self._thresholds(as_probability(coverage, "coverage")), forecast
+        )
         sets = np.empty((len(forecast), len(self.classes_)), dtype=bool)
         for rows, piece in forecast._chunks():
             sets[rows] = piece._log_probabilities() >= thresholds
@@ -81,3 +87,13 @@ class ConformalSets(BaseEstimator):
         thresholds, starts = np.full(len(enough), -np.inf), self._sizes.cumsum() - self._sizes
         thresholds[enough] = self._scores[(starts + ranks - 1)[enough]]
         return thresholds
+
+
+def _less_rounding(thresholds: Array, forecast: ClassForecast) -> Array:
+    """Returns thresholds of log probability, lowered by what single precision may have lost."""
+    if not forecast._logits:
+        # Of two probabilities one is often 1 less the other, and so has that one's absolute error.
+        lost = _SINGLE.eps if len(forecast.classes) == 2 else _SINGLE.tiny
+        with np.errstate(divide="ignore"):
+            thresholds = np.log(np.maximum(np.exp(thresholds) - lost, 0))
+    return thresholds - _LOG_ROUNDING
