@@ -11,7 +11,12 @@ from scipy.stats import poisson
 from sklearn.exceptions import NotFittedError
 
 from calibthesis import GaussianForecast, QuantileForecast, SampleForecast, metrics
-from calibthesis.recalibrate import ConformalRecalibrator, IsotonicRecalibrator, TemperatureScaler
+from calibthesis.recalibrate import (
+    ConformalRecalibrator,
+    IsotonicRecalibrator,
+    OnlineRecalibrator,
+    TemperatureScaler,
+)
 
 both = pytest.mark.parametrize("method", [IsotonicRecalibrator, ConformalRecalibrator])
 LEVELS = np.arange(1, 100) / 100
@@ -142,6 +147,7 @@ def test_nearly_zero_widths_do_no_more_harm_than_zero_ones(rng, tiny):
 
 
 @both
+@pytest.mark.filterwarnings("ignore:level")
 def test_bounds_are_kept_in_the_tails_too(rng, kind):
     y, f = rng.beta(1, 3, 300), GaussianForecast(rng.uniform(0.1, 0.9, 300), np.full(300, 0.3))
     new = kind(bounds=(0, 1)).fit(y, f).transform(f)
@@ -162,3 +168,29 @@ def test_more_coverage_than_the_rows_support_warns(rng, kind):
         UserWarning, match="99% interval needs 199 calibration rows, but there were 20"
     ):
         new.interval(0.99)
+    new.quantile([0.05, 0.95])
+    metrics.evaluate(np.zeros(3), new)
+    kind().fit(np.zeros(3), new)
+    for level in (0.001, 0.999):
+        with pytest.warns(UserWarning, match=f"level {level} needs 999 calibration rows") as caught:
+            new.quantile([0.5, level])
+        assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("bounds", [(0, 1), (0, None), None])
+@pytest.mark.parametrize("kind", [ConformalRecalibrator, IsotonicRecalibrator, OnlineRecalibrator])
+@pytest.mark.filterwarnings("ignore:level")
+def test_the_mean_and_scores_are_those_of_the_bounded_quantiles(rng, kind, bounds):
+    y, f = rng.beta(2, 2, 300), GaussianForecast(np.full(300, 0.5), np.full(300, 0.2))
+    fitted = kind(levels=[0.25, 0.5, 0.75], bounds=bounds)
+    new = (fitted.update if kind is OnlineRecalibrator else fitted.fit)(y, f).transform(f[:4])
+    draws = SampleForecast(new.quantile((np.arange(20_000) + 0.5) / 20_000))
+    assert_allclose(new.mean, draws.mean, atol=1e-4)
+    values = np.array([-0.5, 0.01, 0.6, 1.5])
+    for row, value in enumerate(values[:, None]):
+        assert metrics.crps(value, new[row]) == pytest.approx(metrics.crps(value, draws[row]), 1e-4)
+    slopes = (new.cdf(values + 1e-6) - new.cdf(values - 1e-6)) / 2e-6
+    assert_allclose(np.exp(new.log_density(values)), slopes, rtol=1e-4)
+    if bounds:
+        with pytest.raises(ValueError, match="point mass"):
+            new.log_density(0)

@@ -1,7 +1,7 @@
 """The interface of univariate forecasts."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,10 @@ class Forecast(Rows, ABC):
     ``len(f)`` is :math:`n`, and ``f[rows]`` selects rows by position. This class is for
     ``isinstance`` and annotations; build one of its three kinds.
 
+    Attributes:
+        mean: The expected value of each row, shape :math:`(n,)`. For a skewed target it can be far
+            from the median.
+
     Example:
         >>> from calibthesis import GaussianForecast
         >>> f = GaussianForecast([0, 10, 20], [1, 1, 1])
@@ -34,6 +38,11 @@ class Forecast(Rows, ABC):
         array([[10.],
                [20.]])
     """
+
+    if TYPE_CHECKING:  # a real property would hide the array that a Gaussian stores by this name
+
+        @property
+        def mean(self) -> Array: ...
 
     def quantile(self, levels: ArrayLike) -> Array:
         r"""Returns :math:`Q_p = \inf\{y : F(y) \ge p\}`, shape :math:`(n, K)`, at K levels."""

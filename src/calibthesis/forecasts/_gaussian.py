@@ -21,6 +21,7 @@ class GaussianForecast(Forecast):
     """
 
     _per_row = ("mean", "std")
+    mean: Array
 
     def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
         self.mean = as_vector(mean, "mean").copy()

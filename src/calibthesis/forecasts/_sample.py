@@ -49,6 +49,11 @@ class SampleForecast(Forecast):
         self.samples = as_matrix(samples, "samples", "(n, M)").copy()
 
     @property
+    def mean(self) -> Array:
+        """The mean of each row's draws, shape :math:`(n,)`."""
+        return self.samples.mean(axis=1)
+
+    @property
     def _width(self) -> int:
         return self.samples.shape[1]
 

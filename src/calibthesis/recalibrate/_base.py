@@ -1,6 +1,7 @@
 """What the quantile recalibrators share: checks, levels, bounds and groups."""
 
 import math
+import sys
 import warnings
 from abc import ABC, abstractmethod
 from numbers import Real
@@ -8,33 +9,55 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtri
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from calibthesis._checks import Array, as_groups, require
+from calibthesis._checks import Array, as_groups, as_levels, require
 from calibthesis.forecasts import Forecast, QuantileForecast
-from calibthesis.forecasts._base import check_forecast, grid, observations
+from calibthesis.forecasts._base import check_forecast, grid, observations, refuse_point_masses
 from calibthesis.recalibrate._ranks import rows_needed
 
 Bounds = tuple[float | None, float | None]
 
 
 class RecalibratedForecast(QuantileForecast):
-    """Quantiles clipped to the target's bounds, with their calibration set's size."""
+    """Quantiles with their calibration set's size. Mass beyond a bound is moved onto the bound."""
 
     def __init__(self, quantiles: Array, levels: Array, bounds: Array, rows: float) -> None:
         super().__init__(quantiles.clip(*bounds), levels)
         self._bounds, self._calibration_rows = bounds, rows
 
+    @property
+    def mean(self) -> Array:
+        below, above = self._clipped_masses() * self._tail_scales()
+        return (super().mean + below - above).clip(*self._bounds)
+
+    def quantile(self, levels: ArrayLike) -> Array:
+        p = as_levels(levels)
+        # Metrics and recalibrators read whole grids of levels, which the user did not ask for.
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("calibthesis."):
+            extreme = p[np.abs(p - 0.5).argmax()]
+            self._warn_if_unsupported(extreme, f"level {extreme:g}", "it is an extrapolation")
+        return super().quantile(p)
+
     def interval(self, coverage: float = 0.9) -> tuple[Array, Array]:
-        ends = super().interval(coverage)
-        if (needed := rows_needed((1 - float(coverage)) / 2)) > self._calibration_rows:
-            warnings.warn(
-                f"a {100 * coverage:g}% interval needs {needed} calibration rows, but there were "
-                f"{self._calibration_rows}; it may cover less",
-                stacklevel=2,
-            )
+        ends, tail = super().interval(coverage), (1 - float(coverage)) / 2
+        self._warn_if_unsupported(tail, f"a {100 * coverage:g}% interval", "it may cover less")
         return ends
+
+    def _warn_if_unsupported(self, level: float, request: str, consequence: str) -> None:
+        if (needed := rows_needed(level)) > self._calibration_rows:
+            warnings.warn(
+                f"{request} needs {needed} calibration rows, but there were "
+                f"{self._calibration_rows}; {consequence}",
+                stacklevel=3,
+            )
+
+    def _clipped_masses(self) -> Array:
+        """Returns the masses of the exponential tails beyond the two bounds, shape (2, n)."""
+        low, high = (np.full(len(self), bound) for bound in self._bounds)
+        return np.exp([self._log_tail_masses(low)[0], self._log_tail_masses(high)[1]])
 
     def _evaluate(self, p: Array, log_lower: Array, log_upper: Array) -> Array:
         return super()._evaluate(p, log_lower, log_upper).clip(*self._bounds)
@@ -43,6 +66,19 @@ class RecalibratedForecast(QuantileForecast):
         (below, at), (low, high) = super()._cdf_limits(y), self._bounds
         below = np.select([y <= low, y > high], [0, 1], below)
         return below, np.select([y < low, y >= high], [0, 1], at)
+
+    def _to_normal(self, y: Array, noise: Array) -> Array:
+        inside = (self._bounds[0] < y) & (y < self._bounds[1])
+        return np.where(inside, super()._to_normal(y, noise), ndtri(self._pit(y, noise)))
+
+    def _log_density(self, y: Array) -> Array:
+        refuse_point_masses(np.isin(y, self._bounds))
+        return np.where(y == y.clip(*self._bounds), super()._log_density(y), -np.inf)
+
+    def _crps(self, y: Array) -> Array:
+        # The CRPS is ∫ (F − 1[y ≤ x])² dx, to which a tail of mass m and scale s adds m² s / 2.
+        nearest, tails = y.clip(*self._bounds), self._clipped_masses() ** 2 * self._tail_scales()
+        return super()._crps(nearest) - tails.sum(axis=0) / 2 + np.abs(y - nearest)
 
     def __repr__(self) -> str:
         return f"QuantileForecast({len(self)} rows)"

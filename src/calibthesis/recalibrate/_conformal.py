@@ -39,10 +39,10 @@ class ConformalRecalibrator(Recalibrator):
         normalize: Whether :math:`s` is the forecast's 90% width. Otherwise, or if any calibration
             row has no width, :math:`s = 1`, as in conformalised quantile regression. Nearly
             zero widths can blow every interval up. So :math:`s = 1`, or a floor under the widths,
-            is used instead if it lowers the check score of the calibration rows by a tenth. The
-            guarantee is only approximate for a forecast near that line.
+            is used instead if it lowers the check score of the calibration rows by a tenth. That
+            choice sees the rows, so near that line the guarantee is exact only with False.
         bounds: The least and the greatest value that the target can take, such as ``(0, None)``.
-            No quantile or draw of the result goes beyond them.
+            The result's mass beyond a bound is moved onto it, for its mean and every score too.
 
     Example:
         >>> from calibthesis import GaussianForecast

@@ -33,7 +33,7 @@ class IsotonicRecalibrator(Recalibrator):
             and otherwise 0.01, …, 0.99.
         random_state: Seeds the breaking of ties.
         bounds: The least and the greatest value that the target can take, such as ``(0, None)``.
-            No quantile or draw of the result goes beyond them.
+            The result's mass beyond a bound is moved onto it, for its mean and every score too.
 
     Example:
         >>> from calibthesis import GaussianForecast

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from calibthesis._checks import Array, as_count, as_vector, from_tensor
 from calibthesis.forecasts import Forecast, QuantileForecast
 from calibthesis.forecasts._base import check_forecast, grid
-from calibthesis.recalibrate._base import Bounds, as_bounds, rows_by_group
+from calibthesis.recalibrate._base import Bounds, RecalibratedForecast, as_bounds, rows_by_group
 from calibthesis.recalibrate._tracker import Tracker
 
 
@@ -48,8 +48,8 @@ class OnlineRecalibrator(BaseEstimator):
             :math:`h - 1` for forecasts :math:`h` steps ahead. It counts rows within a series.
         levels: The levels returned; by default a :class:`~calibthesis.QuantileForecast`'s own, and
             otherwise 0.01, …, 0.99.
-        bounds: The least and the greatest value of the target, either of which may be None. No
-            quantile goes beyond them.
+        bounds: The least and the greatest value of the target, either of which may be None. The
+            result's mass beyond a bound is moved onto it, for its mean and every score too.
 
     Example:
         >>> from calibthesis import GaussianForecast, metrics
@@ -112,7 +112,7 @@ class OnlineRecalibrator(BaseEstimator):
                 known[group], observed = tracker, y[rows]
                 self.levels_, self._trackers = levels, known
             quantiles[rows] = tracker.run(observed, quantiles[rows], medians[rows])
-        return QuantileForecast(quantiles, levels)
+        return RecalibratedForecast(quantiles, levels, bounds, np.inf)
 
 
 def _as_vector_with_nan(y: ArrayLike, rows: int) -> Array:
