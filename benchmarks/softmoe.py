@@ -1,13 +1,15 @@
 """The Soft MoE layer beside soft-moe-pytorch, and the time that pruning saves."""
 
+import warnings
 from functools import partial
 
 import pandas as pd
 import soft_moe_pytorch
 import torch
 from _harness import publish, side_by_side
+from torch import nn
 
-from calibthesis.softmoe import SoftMoE
+from calibthesis.softmoe import CalibratedPruner, SoftMoE, keep_top, pruning_loss
 
 # batch, tokens, width, experts, slots per expert, hidden width, and the speed-up to reach
 TRAINING = [
@@ -83,12 +85,49 @@ def pruning(batch, hidden):
     }
 
 
+def classifier(signal):
+    """A model trained for pruning, and new inputs: noise plus ``signal`` times a pattern."""
+    patterns = torch.randn(10, 8, 32)
+
+    def draw(rows):
+        y = torch.randint(10, (rows,))
+        return torch.randn(rows, 8, 32) + signal * patterns[y], y
+
+    layer = SoftMoE(32, EXPERTS, 1, 512, normalize=False)
+    model = nn.Sequential(layer, nn.Flatten(), nn.Linear(8 * 32, 10))
+    optimiser = torch.optim.Adam(model.parameters(), 2e-3, fused=True)
+    for _ in range(60):
+        optimiser.zero_grad()
+        pruning_loss(model, *draw(64), keep_top(4)).backward()
+        optimiser.step()
+    return model.eval(), draw(2000)[0], *draw(BATCH)
+
+
+def certified(name, signal):
+    model, held_out, x, y = classifier(signal)
+    with warnings.catch_warnings(action="ignore"):  # that nothing is pruned, which the row says
+        pruner = CalibratedPruner(model).fit(held_out)
+    rivals = {"full": torch.no_grad()(partial(model, x)), "pruned": partial(pruner.run, x)}
+    one, two = timed(rivals, 2 * REPEATS)
+    return {
+        "Model": name,
+        "Accuracy": f"{(rivals['full']().argmax(1) == y).float().mean():.0%}",
+        "Rule chosen": pruner.rule_,
+        "Full model": f"{one.full:.1f} ms",
+        "Default pruner": f"{one.pruned:.1f} ms",
+        "Speed-up": f"{one.full / one.pruned:.2f}×",
+        "On two threads": f"{two.full / two.pruned:.2f}×",
+        "Speed-up by the count": f"{1 / pruner.cost_:.2f}×",
+    }
+
+
 def tables():
     torch.manual_seed(0)
     sizes = [(batch, hidden) for batch in (BATCH, 16, 4, 1) for hidden in (8, 32, 128, 512)]
     return [
         pd.DataFrame(training(*size) for size in TRAINING),
         pd.DataFrame(pruning(*size) for size in sizes),
+        pd.DataFrame([certified("Sure", 1.0), certified("Unsure", 0.1)]),
     ]
 
 

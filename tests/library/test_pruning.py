@@ -9,17 +9,21 @@ from sklearn.exceptions import NotFittedError
 from torch import nn
 from torch.testing import assert_close
 
+from calibthesis import metrics
+from calibthesis.recalibrate import ClassRecalibrator
 from calibthesis.softmoe import (
     CalibratedPruner,
     SoftMoE,
     calibrate_routing,
     drop_tokens,
     keep_top,
+    pruned,
     pruning_loss,
     removal_damage,
+    routing_forecast,
     routing_shares,
 )
-from calibthesis.softmoe._pruner import MASSES, certify
+from calibthesis.softmoe._search import MASSES
 
 RULES = ["cascade", "mass", "constant"]
 
@@ -61,19 +65,12 @@ def lengths(rows):
     return torch.arange(4) <= torch.arange(rows)[:, None] % 4
 
 
-def test_certification_is_the_exact_binomial_test_and_stops_at_the_first_failure():
-    for count in range(70, 100):
-        passed = certify([(1, count)], 10_000, 0.01, 0.95) is not None
-        assert passed == (binom.cdf(count, 10_000, 0.01) <= 0.05)
-    assert certify([(4, 0), (3, 1), (2, 500), (1, 0)], 10_000, 0.01, 0.95) == 3
-
-
 @pytest.mark.parametrize("of", ["experts", "tokens"])
 @pytest.mark.parametrize("rule", RULES)
 def test_the_guarantee_holds_over_repeated_samples(rule, of, rng, monkeypatch):
     """The pool is the population, so each pruner's true rate is known exactly."""
     # Each mass costs a pass of the model, and the guarantee must hold for any fixed grid.
-    monkeypatch.setattr("calibthesis.softmoe._pruner.MASSES", MASSES[::3])
+    monkeypatch.setattr("calibthesis.softmoe._search.MASSES", MASSES[::3])
     model, true_rate, rates = Reader().double().eval(), {}, []
     pool = inputs(2000) if of == "experts" else inputs(8000).view(2000, 16, 3)
     full = model(pool).argmax(1)
@@ -89,7 +86,7 @@ def test_the_guarantee_holds_over_repeated_samples(rule, of, rng, monkeypatch):
 
 def test_tokens_are_counted_without_padding_and_the_last_pass_keeps_them_all():
     model, x, mask = Reader().double().eval(), inputs(400), lengths(400)
-    pruner = CalibratedPruner(model, 0.1, of="tokens").fit(x, mask=mask)
+    pruner = CalibratedPruner(model, 0.1, rule="cascade", of="tokens").fit(x, mask=mask)
     pruner.threshold_ = np.inf
     assert torch.equal(pruner.run(x, mask=mask).experts, mask.sum(1).float())
     longer = x.view(100, 16, 3)
@@ -108,8 +105,8 @@ def test_a_model_that_cannot_drop_tokens_is_told_how(model):
         CalibratedPruner(model, of="tokens").fit(inputs(5))
 
 
-def test_the_cascade_stops_at_the_first_wide_margin_and_counts_every_pass(model):
-    pruner = CalibratedPruner(model, 0.1, batch_size=16).fit(inputs(300))
+def test_the_cascade_stops_at_the_first_wide_margin_and_runs_no_expert_twice(model):
+    pruner = CalibratedPruner(model, 0.1, rule="cascade", batch_size=16).fit(inputs(300))
     x = inputs(40, seed=1)
     output = pruner.run(x)
     assert len(output.experts.unique()) > 2
@@ -119,7 +116,66 @@ def test_the_cascade_stops_at_the_first_wide_margin_and_counts_every_pass(model)
             if expected.max() - expected.median() >= pruner.threshold_:
                 break
         assert_close(logits, expected)
-        assert (experts, evaluations) == (k, 2 * k - 1)
+        assert (experts, evaluations) == (k, k)
+
+
+class Stacked(Classifier):
+    """Its layers run in another order than they were made, and it changes an output in place."""
+
+    def __init__(self, order):
+        super().__init__()
+        self.other, self.order = SoftMoE(3, 8, 2, 4, False, random_state=2), order
+
+    def forward(self, x):
+        for name in self.order:
+            x = getattr(self, name)(x).mul_(3).add_(x)
+        return x.sum(1)
+
+
+@pytest.mark.parametrize("order", [("layer", "other"), ("other", "layer"), ("layer", "layer")])
+@pytest.mark.parametrize("least_work", [0, 1e9])
+def test_a_cascade_reuses_only_work_that_still_holds(order, least_work, monkeypatch):
+    monkeypatch.setattr("calibthesis.softmoe._layer.LEAST_WORK", least_work)
+    model, x = Stacked(order).double().eval(), inputs(200)
+    output = CalibratedPruner(model, 0.1, rule="cascade", batch_size=70).fit(x).run(x)
+    assert len(output.experts.unique()) > 2
+    for k in output.experts.unique():
+        with pruned(model, keep_top(int(k))):
+            assert_close(output.logits[output.experts == k], model(x[output.experts == k]))
+    afresh = 2 * output.experts - 1
+    reused = order == ("layer", "other")
+    assert_close(output.evaluations, (afresh + output.experts) / 2 if reused else afresh)
+
+
+@pytest.mark.parametrize("of", ["experts", "tokens"])
+def test_a_line_of_weights_forecasts_the_entry_whose_removal_hurts_most(model, of):
+    x, y, mask, layer = inputs(12), torch.arange(12) % 3, lengths(12), model.layer
+    worst, forecast = routing_forecast(model, x, y, of=of, mask=mask, batch_size=5)
+    for row, weights in enumerate(torch.tensor(forecast.probabilities)):
+        real = x[row, mask[row]]
+        dispatch, combine = (part[0] for part in layer.route(real[None]))
+        lines = combine if of == "experts" else dispatch.T
+        ranked, order = lines.sort(descending=True)
+        line = (ranked - weights[: lines.shape[1]]).abs().sum(1).argmin()
+        assert_close(weights[: lines.shape[1]], ranked[line])
+        chances = []
+        for entry in order[line]:
+            cut = lines.clone()
+            cut[line, entry] = 0
+            D, C = (dispatch, cut) if of == "experts" else (cut.T / cut.sum(1), combine)
+            logits = (C @ layer.experts((D.T @ real)[None, :, None])[0, :, 0]).sum(0)
+            chances.append(logits.softmax(0)[y[row]].item())
+        assert worst[row] == np.argmin(chances)
+
+
+@pytest.mark.parametrize("of", ["experts", "tokens"])
+def test_a_class_recalibrator_brings_lines_of_weights_to_chance(model, of):
+    worst, raw = routing_forecast(model, inputs(5000), of=of, batch_size=5000)
+    better = ClassRecalibrator().fit(worst[:3000], raw[:3000]).transform(raw[3000:])
+    before, after = (
+        metrics.class_calibration(worst[3000:], f).loc["top label"] for f in (raw[3000:], better)
+    )
+    assert after.error - after.expected < 0.02 < before.error - before.expected
 
 
 def test_too_few_inputs_prune_nothing_and_say_so(model):
@@ -129,7 +185,7 @@ def test_too_few_inputs_prune_nothing_and_say_so(model):
     assert pruner.threshold_ is None
     assert torch.equal(pruner.run(x).logits, model(x))
     assert (pruner.run(x).evaluations == 8).all()
-    assert CalibratedPruner(model).fit(x).threshold_ is not None
+    assert CalibratedPruner(model, rule="cascade").fit(x).threshold_ is not None
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -198,6 +254,11 @@ def test_the_loss_is_cross_entropy_plus_divergence_from_a_fixed_teacher(model):
         (lambda m, x: CalibratedPruner(m).fit(x * torch.nan), "not finite"),
         (lambda m, x: CalibratedPruner(m, rule="mass").fit(x * torch.nan), "not finite"),
         (lambda m, x: CalibratedPruner(m.layer).fit(x), "must return logits"),
+        (lambda m, x: CalibratedPruner(m).fit(x, labels=[0] * 4), "labels has 4 rows"),
+        (lambda m, x: CalibratedPruner(m).fit(x, labels=[3] * 5), "a class from 0 to 2"),
+        (lambda m, x: CalibratedPruner(m).fit(x, labels=[0, -100, 0, 0, 0]), "every row"),
+        (lambda m, x: CalibratedPruner(m).fit(x, labels=list("abcab")), "labels"),
+        (lambda m, x: CalibratedPruner(m).fit(), "x must be a tensor"),
         (lambda m, x: removal_damage(m, x, [3] * 5), "a class from 0 to 2"),
         (lambda m, x: calibrate_routing(m, x, [4] * 5, of="tokens"), "one of the 4 tokens"),
         (lambda m, x: routing_shares(m, x, layer=SoftMoE(3, 2)), "model's own"),
@@ -219,7 +280,9 @@ def everything(model, x):
     damages = [removal_damage(model, x, [0] * len(x), of=of) for of in ("experts", "tokens")]
     temperatures = calibrate_routing(model, x, damages[0].argmax(1))
     pruners = [CalibratedPruner(model, 0.2, rule=rule).fit(x).run(x) for rule in RULES]
-    return damages, temperatures, pruners
+    labelled = CalibratedPruner(model, 0.2, rule="mass").fit(x, labels=[0] * len(x)).run(x)
+    worst = [routing_forecast(model, x, of=of)[0] for of in ("experts", "tokens")]
+    return damages, temperatures, pruners, labelled, worst
 
 
 def test_no_tensor_is_made_on_the_default_device(model):

@@ -9,18 +9,25 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
-from calibthesis._checks import Array, check_choice, from_tensor, require
-from calibthesis.forecasts._class import IGNORED, ClassForecast, class_codes
+from calibthesis._checks import Array, check_choice, from_tensor
+from calibthesis.forecasts._class import ClassForecast, class_codes
 from calibthesis.metrics import log_score
 from calibthesis.metrics._classification import as_labels
 from calibthesis.recalibrate import TemperatureScaler
 from calibthesis.softmoe._layer import PARTS, Part, SoftMoE, routing_softmax
-from calibthesis.softmoe._models import Inputs, override_arguments, soft_moe_layers
+from calibthesis.softmoe._models import (
+    Batch,
+    Inputs,
+    class_labels,
+    override_arguments,
+    soft_moe_layers,
+    token_mask,
+)
 
 
 def routing_weights(
     model: nn.Module,
-    x: Tensor,
+    x: Batch,
     *,
     layer: SoftMoE | None = None,
     batch_size: int = 1024,
@@ -36,8 +43,8 @@ def routing_weights(
         >>> dispatch[0, 0].tolist(), combine[0, 0].tolist()
         ([0.25, 0.25], [0.5, 0.5])
     """
-    routing = _routing_logits(
-        model, _resolve_layer(model, layer, "experts"), Inputs(x, keywords, batch_size)
+    routing = routing_logits(
+        model, resolve_layer(model, layer, "experts"), Inputs(x, keywords, batch_size)
     )
     return from_tensor(routing_softmax(*routing, "tokens")), from_tensor(
         routing_softmax(*routing, "experts")
@@ -46,7 +53,7 @@ def routing_weights(
 
 def routing_shares(
     model: nn.Module,
-    x: Tensor,
+    x: Batch,
     *,
     of: Part = "experts",
     layer: SoftMoE | None = None,
@@ -57,7 +64,7 @@ def routing_shares(
 
     Arguments:
         model: Maps ``x`` to logits, shape ``(n, classes)``, and calls the layer once to do so.
-        x: Inputs, with ``n`` rows.
+        x: Inputs with ``n`` rows: a tensor, or a mapping of them, like a tokenizer's output.
         of: ``"experts"`` or ``"tokens"``.
         layer: One of the model's layers; by default the first.
         batch_size: The batch size for inference.
@@ -68,15 +75,15 @@ def routing_shares(
         >>> routing_shares(model, torch.zeros(1, 4, 3))
         array([[0.5, 0.5]], dtype=float32)
     """
-    layer = _resolve_layer(model, layer, of)
+    layer = resolve_layer(model, layer, of)
     return from_tensor(
-        layer._shares(*_routing_logits(model, layer, Inputs(x, keywords, batch_size)), of)
+        layer._shares(*routing_logits(model, layer, Inputs(x, keywords, batch_size)), of)
     )
 
 
 def removal_damage(
     model: nn.Module,
-    x: Tensor,
+    x: Batch,
     y: ArrayLike | None = None,
     *,
     of: Part = "experts",
@@ -103,14 +110,10 @@ def removal_damage(
         >>> worst = removal_damage(model, x).argmax(axis=1)
         >>> error = metrics.classification_calibration_error(worst, routing_shares(model, x))
     """
-    layer, inputs = _resolve_layer(model, layer, of), Inputs(x, keywords, batch_size)
-    routing, mask = _routing_logits(model, layer, inputs)
+    layer, inputs = resolve_layer(model, layer, of), Inputs(x, keywords, batch_size)
+    routing, mask = routing_logits(model, layer, inputs)
     full_logits = inputs.logits(model)
-    labels = full_logits.argmax(1)
-    if y is not None:
-        codes = class_codes(as_labels(y), ClassForecast.from_logits(full_logits))
-        require(codes >= 0, np.full(len(codes), IGNORED), "y", "a class in every row")
-        labels = torch.as_tensor(codes, device=full_logits.device)
+    labels = full_logits.argmax(1) if y is None else class_labels(y, full_logits, "y")
     count = layer.num_experts if of == "experts" else mask.shape[1]
     ablated = []
     for keep in ~torch.eye(count, dtype=torch.bool, device=routing.device):
@@ -122,7 +125,7 @@ def removal_damage(
 
 def calibrate_routing(
     model: nn.Module,
-    x: Tensor,
+    x: Batch,
     worst: ArrayLike,
     *,
     of: Part = "experts",
@@ -151,8 +154,8 @@ def calibrate_routing(
         >>> torch.equal(model(x), before)
         True
     """
-    layer = _resolve_layer(model, layer, of)
-    logits, mask = _routing_logits(model, layer, Inputs(x, keywords, batch_size))
+    layer = resolve_layer(model, layer, of)
+    logits, mask = routing_logits(model, layer, Inputs(x, keywords, batch_size))
 
     def routing(log_t: float) -> ClassForecast:
         return ClassForecast.from_logits(layer._log_mass(logits, mask, of, np.exp(log_t)))
@@ -189,7 +192,7 @@ def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.gather(-1, index)[..., 0] - logits.scatter(-1, index, -torch.inf).logsumexp(-1)
 
 
-def _resolve_layer(model: nn.Module, layer: SoftMoE | None, of: Part) -> SoftMoE:
+def resolve_layer(model: nn.Module, layer: SoftMoE | None, of: Part) -> SoftMoE:
     check_choice(of, "of", PARTS)
     layers = soft_moe_layers(model)
     if layer is not None and layer not in layers:
@@ -197,14 +200,14 @@ def _resolve_layer(model: nn.Module, layer: SoftMoE | None, of: Part) -> SoftMoE
     return layer or layers[0]
 
 
-def _routing_logits(model: nn.Module, layer: SoftMoE, inputs: Inputs) -> tuple[Tensor, Tensor]:
+def routing_logits(model: nn.Module, layer: SoftMoE, inputs: Inputs) -> tuple[Tensor, Tensor]:
     """Returns the layer's routing logits and token mask, for all inputs."""
     logits, masks = [], []
 
-    def record(call: dict[str, Any]) -> dict[str, Any]:
+    def record(layer: SoftMoE, call: dict[str, Any]) -> dict[str, Any]:
         _, batch_logits = layer._tokens_and_logits(call["x"], call["mask"])
         logits.append(batch_logits)
-        masks.append(_token_mask(call))
+        masks.append(token_mask(call))
         return {}
 
     with override_arguments([layer], record):
@@ -216,13 +219,8 @@ def _routing_logits(model: nn.Module, layer: SoftMoE, inputs: Inputs) -> tuple[T
     return torch.cat(logits), torch.cat(masks)
 
 
-def _ablation_arguments(keep: Tensor, of: Part, call: dict[str, Any]) -> dict[str, Any]:
+def _ablation_arguments(keep: Tensor, of: Part, _: SoftMoE, call: dict[str, Any]) -> dict[str, Any]:
     """Returns the layer's arguments that remove the experts or tokens not in ``keep``."""
     if of == "tokens":
-        return {"mask": _token_mask(call) & keep}
+        return {"mask": token_mask(call) & keep}
     return {"top_k": None, "select": keep.expand_as}
-
-
-def _token_mask(call: dict[str, Any]) -> Tensor:
-    all_real = call["x"].new_ones(call["x"].shape[:2], dtype=torch.bool)
-    return all_real if call["mask"] is None else call["mask"]

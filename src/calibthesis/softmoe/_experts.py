@@ -77,16 +77,19 @@ class Experts(nn.Module):
         """Yields the groups to run, given each expert's load: its number of inputs.
 
         A group is a bank, but idle experts split a small bank, so that their weights are not read.
-        If loads are unbalanced, busy experts are listed several times, so that less is padded.
+        If loads are unbalanced, so that much would be padded, large experts run one by one, and
+        busy small ones are listed several times.
         """
-        skip_idle = self.per_bank <= SMALL_BANK
+        large = self.per_bank <= SMALL_BANK
         for _, run in groupby(
-            range(self.count), lambda j: (j // self.per_bank, skip_idle and loads[j] == 0)
+            range(self.count), lambda j: (j // self.per_bank, large and loads[j] == 0)
         ):
             experts = list(run)
             max_load = max(loads[j] for j in experts)
             mean_load = sum(loads[j] for j in experts) // len(experts)
-            if max_load > 2 * mean_load + WEIGHT_COPY_COST:
+            if large and max_load > mean_load + WEIGHT_COPY_COST:
+                yield from (_Group([j], loads[j]) for j in experts)
+            elif max_load > 2 * mean_load + WEIGHT_COPY_COST:
                 capacity = mean_load // 2 + 1
                 yield _Group([j for j in experts for _ in range(0, loads[j], capacity)], capacity)
             elif max_load > 0:

@@ -107,9 +107,7 @@ class SoftMoE(nn.Module):
             if self.slots_per_expert > 1:
                 keep = keep.repeat_interleave(self.slots_per_expert, 1)
             combine = combine * keep.unsqueeze(1).to(combine.dtype)
-        dispatch = routing_softmax(logits, mask, "tokens")
-        slots = (dispatch.mT @ x).unflatten(1, (self.num_experts, self.slots_per_expert))
-        return combine @ self.experts(slots).flatten(1, 2)
+        return self._mix(x, routing_softmax(logits, mask, "tokens"), combine)
 
     def route(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Returns the dispatch weights :math:`D` and the combine weights :math:`C`.
@@ -161,6 +159,10 @@ class SoftMoE(nn.Module):
             return x, x @ self.phi
         columns = self.phi * (self.scale * _inverse_norm(self.phi, 0))
         return x, (x @ columns) * _inverse_norm(x, 2)
+
+    def _mix(self, x: Tensor, dispatch: Tensor, combine: Tensor) -> Tensor:
+        slots = (dispatch.mT @ x).unflatten(1, (self.num_experts, self.slots_per_expert))
+        return combine @ self.experts(slots).flatten(1, 2)
 
     def _shares(self, logits: Tensor, mask: Tensor | None, of: Part) -> Tensor:
         logit_temperature, share_temperature = self.temperatures[PARTS.index(of)]

@@ -1,26 +1,36 @@
 """Forward hooks on the Soft MoE layers of any classifier, and batched inference."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, TypeAlias
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from calibthesis._checks import as_count, check_choice, check_rows
+from calibthesis._checks import as_count, check_choice, check_rows, require
+from calibthesis.forecasts._class import IGNORED, ClassForecast, class_codes
+from calibthesis.metrics._classification import as_labels
+from calibthesis.softmoe._encoder import inserted_encoder
 from calibthesis.softmoe._layer import PARTS, Part, SoftMoE
 from calibthesis.softmoe._selection import Select, describe
 
+Batch: TypeAlias = Tensor | Mapping[str, Tensor] | None
+
 
 @contextmanager
-def pruned(model: nn.Module, select: Select, *, of: Part = "experts") -> Iterator[None]:
+def pruned(model: nn.Module, select: Select, *, of: Part | None = None) -> Iterator[None]:
     """Returns a context in which every :class:`SoftMoE` in a model selects experts by one rule.
 
     The rule replaces any ``top_k`` that the model passes, and holds for all threads that use it.
 
     Only the model knows where its tokens can leave the sequence. So with ``of="tokens"`` it is
     handed the rule as its argument ``tokens``, like that of :class:`VisionTransformer`.
+    ``of`` is ``"tokens"`` by default for a model from :func:`insert_soft_moe`, and ``"experts"``
+    for any other.
 
     Example:
         >>> from calibthesis.softmoe import keep_top
@@ -30,14 +40,13 @@ def pruned(model: nn.Module, select: Select, *, of: Part = "experts") -> Iterato
         >>> torch.equal(output, model[1](model[0](x, top_k=2), top_k=2))
         True
     """
-    check_choice(of, "of", PARTS)
-    layers = soft_moe_layers(model)
-    if of == "experts":
-        hooks: Any = override_arguments(layers, lambda call: {"top_k": None, "select": select})
+    if resolve_part(model, of) == "experts":
+        arguments = {"top_k": None, "select": select}
+        hooks: Any = override_arguments(soft_moe_layers(model), lambda layer, call: arguments)
+    elif encoder := inserted_encoder(model):
+        hooks = add_keywords(encoder, tokens=select)
     elif "tokens" in inspect.signature(model.forward).parameters:
-        hooks = model.register_forward_pre_hook(
-            lambda _, args, keywords: (args, keywords | {"tokens": select}), with_kwargs=True
-        )
+        hooks = add_keywords(model, tokens=select)
     else:
         raise ValueError(
             f"to prune tokens, {type(model).__name__}.forward must take a rule as its argument "
@@ -47,20 +56,32 @@ def pruned(model: nn.Module, select: Select, *, of: Part = "experts") -> Iterato
         yield
 
 
+def add_keywords(module: nn.Module, **added: Any) -> AbstractContextManager:
+    """Returns a context in which every call of a module is given these keyword arguments too."""
+    return module.register_forward_pre_hook(
+        lambda _, args, keywords: (args, keywords | added), with_kwargs=True
+    )
+
+
 @contextmanager
 def override_arguments(
-    layers: Sequence[SoftMoE], overrides: Callable[[dict[str, Any]], dict[str, Any]]
+    layers: Sequence[SoftMoE], overrides: Callable[[SoftMoE, dict[str, Any]], dict[str, Any]]
 ) -> Iterator[None]:
-    """Returns a context in which ``overrides`` maps each call's arguments to those to replace."""
+    """Returns a context in which ``overrides`` maps a layer and its arguments to new ones."""
 
-    def hook(_: nn.Module, args: tuple, keywords: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
-        call = {"mask": None} | dict(zip(("x", "mask", "top_k"), args, strict=False)) | keywords
-        return (), call | overrides(call)
+    def hook(layer: Any, args: tuple, keywords: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+        call = layer_arguments(args, keywords)
+        return (), call | overrides(layer, call)
 
     with ExitStack() as hooks:
         for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
         yield
+
+
+def layer_arguments(args: tuple, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Returns the arguments in a call of a :class:`SoftMoE`, by name."""
+    return {"mask": None} | dict(zip(("x", "mask", "top_k"), args, strict=False)) | keywords
 
 
 def soft_moe_layers(model: nn.Module) -> list[SoftMoE]:
@@ -73,47 +94,94 @@ def soft_moe_layers(model: nn.Module) -> list[SoftMoE]:
     return layers
 
 
+def resolve_part(model: nn.Module, of: Part | None) -> Part:
+    """Returns what to prune. An inserted layer's experts do too little work to be worth it."""
+    soft_moe_layers(model)
+    if of is None:
+        return "tokens" if inserted_encoder(model) else "experts"
+    check_choice(of, "of", PARTS)
+    return of
+
+
+def token_mask(call: dict[str, Any]) -> Tensor:
+    """Returns which of the tokens in a call of a layer are not padding."""
+    if call["mask"] is None:
+        return call["x"].new_ones(call["x"].shape[:2], dtype=torch.bool)
+    return call["mask"]
+
+
+def class_labels(y: ArrayLike, logits: Tensor, name: str) -> Tensor:
+    """Returns one class for each row of logits, as a tensor beside them."""
+    labels = as_labels(y)
+    check_rows(labels, name, len(logits))
+    codes = class_codes(labels, ClassForecast.from_logits(logits.log_softmax(1)))
+    require(codes >= 0, np.full(len(codes), IGNORED), name, "a class in every row")
+    return torch.as_tensor(codes, device=logits.device)
+
+
+def model_arguments(x: Batch, keywords: Mapping[str, Any]) -> tuple[tuple, dict[str, Any]]:
+    """Returns a model's positional and keyword arguments, leaving out the labels of a batch."""
+    if x is not None and not isinstance(x, Mapping):
+        return (x,), dict(keywords)
+    return (), {name: v for name, v in {**(x or {}), **keywords}.items() if name != "labels"}
+
+
+def logits_of(output: Any) -> Tensor:
+    """Returns a model's output, or the logits in it, where Hugging Face's models put them."""
+    if isinstance(output, Mapping):
+        return output.get("logits", output)
+    return output[0] if isinstance(output, tuple) else output
+
+
 class Inputs:
     """A model's input and its keyword tensors, such as a mask, indexed and batched together."""
 
-    def __init__(self, x: Tensor, keywords: dict[str, Tensor], batch_size: int) -> None:
-        for name, values in ({"x": x} | keywords).items():
+    def __init__(self, x: Batch, keywords: Mapping[str, Tensor], batch_size: int) -> None:
+        self.labels = x.get("labels") if isinstance(x, Mapping) else None
+        self.args, self.keywords = model_arguments(x, keywords)
+        named = dict(zip(["x"], self.args, strict=False)) | self.keywords or {"x": x}
+        for name, values in named.items():
             if not isinstance(values, Tensor) or values.ndim == 0 or len(values) == 0:
                 raise ValueError(
                     f"{name} must be a tensor with at least one row, not {describe(values)}"
+                    + ("; tokenize with return_tensors='pt'" if name == "input_ids" else "")
                 )
-            check_rows(values, name, len(x))
-        self.x, self.keywords, self.batch_size = x, keywords, as_count(batch_size, "batch_size")
+        self.rows = len(next(iter(named.values())))
+        self.batch_size = as_count(batch_size, "batch_size")
+        for name, values in named.items():
+            check_rows(values, name, self.rows)
 
     def __len__(self) -> int:
-        return len(self.x)
+        return self.rows
 
     def __getitem__(self, rows: Tensor | slice) -> "Inputs":
         def take(values: Tensor) -> Tensor:
             return values[rows.to(values.device) if isinstance(rows, Tensor) else rows]
 
         keywords = {name: take(values) for name, values in self.keywords.items()}
-        return Inputs(take(self.x), keywords, self.batch_size)
+        return Inputs(take(self.args[0]) if self.args else None, keywords, self.batch_size)
 
     def batches(self) -> Iterator["Inputs"]:
+        if len(self) <= self.batch_size:
+            return iter([self])
         return (self[i : i + self.batch_size] for i in range(0, len(self), self.batch_size))
 
     def logits(self, model: nn.Module) -> Tensor:
         """Returns the model's logits, computed in evaluation mode; its mode is then restored."""
-        device = next(model.parameters()).device
-        modes, outputs = {module: module.training for module in model.modules()}, []
-        model.eval()
+        device, outputs = next(model.parameters()).device, []
+        training = [module for module in model.modules() if module.training]
+        if training:
+            model.eval()
         try:
             for batch in self.batches():
                 keywords = {name: values.to(device) for name, values in batch.keywords.items()}
                 with torch.no_grad():
-                    outputs.append(
-                        _validate_logits(model(batch.x.to(device), **keywords), len(batch))
-                    )
+                    output = model(*(x.to(device) for x in batch.args), **keywords)
+                outputs.append(_validate_logits(logits_of(output), len(batch)))
         finally:
-            for module, mode in modes.items():
-                module.training = mode
-        return torch.cat(outputs)
+            for module in training:
+                module.training = True
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
 
 def _validate_logits(logits: Tensor, rows: int) -> Tensor:
@@ -122,6 +190,6 @@ def _validate_logits(logits: Tensor, rows: int) -> Tensor:
             f"model must return logits of shape ({rows}, classes), for two or more classes, "
             f"not {describe(logits)}"
         )
-    if not logits.isfinite().all():
+    if not math.isfinite(logits.abs().max()):
         raise ValueError("model returned logits that are not finite; look for NaN in x")
     return logits

@@ -1,87 +1,93 @@
-"""Pruning with a bound on the disagreement rate, by Learn then Test."""
+"""Pruning with a bound on the answers changed or the accuracy lost, by Learn then Test."""
 
 import math
-import sys
 import warnings
-from collections.abc import Iterable, Iterator
-from functools import cache
-from typing import Literal, NamedTuple, Self
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal, Self
 
-import numpy as np
 import torch
-from scipy.stats import binom
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from calibthesis._checks import as_count, as_probability, check_choice
+from calibthesis._checks import as_floats, as_probability, check_choice
+from calibthesis.softmoe._cascade import PrunedOutput, cascade_stop, margin, run_cascade
+from calibthesis.softmoe._cost import estimated_seconds
 from calibthesis.softmoe._layer import Part
-from calibthesis.softmoe._models import Inputs, pruned, soft_moe_layers
-from calibthesis.softmoe._selection import Select, keep_mass, keep_top
+from calibthesis.softmoe._models import Batch, Inputs, class_labels, resolve_part, soft_moe_layers
+from calibthesis.softmoe._risk import certify, credits, critical_value
+from calibthesis.softmoe._search import (
+    MARGINS,
+    MASSES,
+    Search,
+    answers,
+    cascade_steps,
+    rules_of_passes,
+    searches_for,
+)
+from calibthesis.softmoe._selection import keep_top
+from calibthesis.softmoe._storage import read_model, write_model
 
-# Thresholds are fixed before any data is seen, and ordered from the most conservative down.
-MARGINS = (*np.geomspace(1e3, 1e-3, 601).tolist(), 0.0)
-MASSES = (0.9999, 0.999, 0.995, *(np.arange(99, 0, -1) / 100).tolist())
+# The chapter tabulates the pruner's choices from these.
+__all__ = ["MARGINS", "MASSES", "cascade_steps", "cascade_stop", "certify", "margin"]
 
-
-class PrunedOutput(NamedTuple):
-    """What :meth:`CalibratedPruner.run` returns. Counts are means over the Soft MoE layers.
-
-    Where tokens are pruned, both counts are of tokens.
-    """
-
-    logits: Tensor
-    """Shape ``(n, classes)``."""
-    experts: Tensor
-    """The number of experts in each input's last pass, shape ``(n,)``."""
-    evaluations: Tensor
-    """The number of experts run for each input, over all passes, shape ``(n,)``."""
+COSTED_ROWS = 256  # in one call; larger batches only spread the cost of extra passes more thinly
+MOST_COST = 0.8  # as a share of the full model's; a smaller saving may be the estimate's error
+_FITTED = "_rule", "_of", "_steps", "threshold_", "cost_"
 
 
 class CalibratedPruner(BaseEstimator):
-    r"""Keeps as few experts, or tokens, as it can while rarely changing a model's prediction.
+    r"""Prunes a model's experts, or tokens, as far as a guarantee on its answers allows.
 
-    .. math:: P\Big( P_x\big(\text{pruned class} \ne \text{full class}\big) \le \alpha \Big)
-        \ge 1 - \delta
+    .. math:: P(R \le \alpha) \ge 1 - \delta
 
-    The outer probability is over the unlabelled inputs given to :meth:`fit`. They must be unseen in
-    training, and drawn independently from the same source as later inputs. The threshold is chosen
-    by fixed-sequence testing: from the most conservative down, each gets an exact binomial test at
-    level :math:`\delta`, until one fails. So disagreement need not be monotone. Fit again after
-    any change to the model.
+    The risk :math:`R` is the share of inputs whose predicted class changes. If :meth:`fit` is given
+    labels, it is the accuracy lost, which allows more pruning. The probability is over the inputs
+    given to :meth:`fit`. They must be unseen in training, and drawn independently from the same
+    source as later inputs. Fit again after any change to the model.
+
+    A rule's threshold is chosen by fixed-sequence testing: from the most conservative down, each
+    gets an exact test, until one fails. So the risk need not be monotone. Without labels the test
+    is binomial. With them it is paired, and credits the answers that pruning corrects.
 
     References:
         Angelopoulos, Bates, Candès, Jordan and Lei (2021), Learn then Test, arXiv:2110.01052.
 
     Arguments:
-        model: Any module with :class:`SoftMoE` layers that returns logits, ``(batch, classes)``.
-        rate: The tolerated disagreement :math:`\alpha`.
+        model: Any classifier with :class:`SoftMoE` layers. It returns logits, ``(batch, classes)``,
+            or an output that holds them, as Hugging Face's models do.
+        rate: The tolerated risk :math:`\alpha`.
         confidence: :math:`1 - \delta`.
-        rule: ``"cascade"`` doubles the number of experts until the two greatest logits differ by
-            the threshold. ``"mass"`` keeps the fewest experts whose shares add up to it.
-            ``"constant"`` keeps that many experts for every input. The cascade ends with the
-            fewest, but starts each pass afresh: if many inputs are unsure, it is slower than the
-            full model.
-        of: ``"experts"``, or ``"tokens"`` for a model that can drop them; see :func:`pruned`.
-        first_k: Where the cascade starts; by default at a sixteenth of the experts or tokens.
+        rule: ``"constant"`` keeps the same number for every input. ``"mass"`` keeps the fewest
+            whose shares add up to the threshold. ``"cascade"`` doubles the number until the two
+            greatest logits differ by the threshold. ``"auto"`` tries the first two and some short
+            cascades, each at an equal share of :math:`\delta`, and takes the cheapest. If none is
+            clearly cheaper than the full model, it runs that. Costs are counted, not timed: the
+            whole model's arithmetic, memory traffic and calls to torch, on up to 256 inputs.
+        of: ``"experts"`` or ``"tokens"``, as in :func:`pruned`.
+        first_k: Where a cascade starts; for ``"cascade"``, by default at a sixteenth of all.
         batch_size: The batch size for inference. Pruning saves more time in larger batches.
 
     Attributes:
-        threshold_: The threshold, or ``None`` if none could be certified. Then :meth:`fit` warns,
-            and nothing is pruned.
+        threshold_: The threshold, or ``None`` if nothing is pruned. Then :meth:`fit` warns.
+        cost_: The estimated cost, as a share of the full model's.
 
     Example:
         >>> from calibthesis.softmoe import VisionTransformer
         >>> model = VisionTransformer(4, 2, 3, num_experts=16, dim=8, random_state=0)
         >>> held_out, new = torch.rand(400, 1, 4, 4), torch.rand(5, 1, 4, 4)
-        >>> pruner = CalibratedPruner(model, rate=0.05).fit(held_out)
-        >>> logits, experts, evaluations = pruner.run(new)
-        >>> logits.shape, experts.shape
+        >>> pruner = CalibratedPruner(model, rate=0.05, rule="cascade").fit(held_out)
+        >>> logits, kept, evaluations = pruner.run(new)
+        >>> logits.shape, kept.shape
         (torch.Size([5, 3]), torch.Size([5]))
     """
 
-    of: Part = "experts"  # defaults for pickles stored before tokens could be pruned
+    of: Part | None = "experts"  # defaults for pickles stored before these existed
     _of: Part = "experts"
+    cost_: float | None = None
 
     def __init__(
         self,
@@ -89,147 +95,138 @@ class CalibratedPruner(BaseEstimator):
         rate: float = 0.01,
         *,
         confidence: float = 0.95,
-        rule: Literal["cascade", "mass", "constant"] = "cascade",
-        of: Part = "experts",
+        rule: Literal["auto", "cascade", "mass", "constant"] = "auto",
+        of: Part | None = None,
         first_k: int | None = None,
         batch_size: int = 1024,
     ) -> None:
         self.model, self.rate, self.confidence = model, rate, confidence
         self.rule, self.of, self.first_k, self.batch_size = rule, of, first_k, batch_size
 
-    def fit(self, x: Tensor, **keywords: Tensor) -> Self:
-        """Returns self, calibrated on held-out inputs. ``keywords``, like a mask, go with them."""
+    @property
+    def rule_(self) -> str:
+        """The rule in use: ``"cascade"``, ``"mass"``, ``"constant"``, or ``"full"`` for none."""
+        return "full" if self.threshold_ is None else self._rule
+
+    @property
+    def steps_(self) -> list[int]:
+        """The number kept in each pass of the cascade, or an empty list under another rule."""
+        return list(self._steps) if self.rule_ == "cascade" else []
+
+    def fit(self, x: Batch = None, *, labels: ArrayLike | None = None, **keywords: Tensor) -> Self:
+        """Returns self, calibrated on held-out inputs.
+
+        Arguments:
+            x: The model's first argument, or a mapping of its arguments, like a tokenizer's output.
+            labels: Each true class's column of the logits, shape ``(n,)``; by default the mapping's
+                ``"labels"``, if it has them.
+            keywords: More of the model's arguments with ``n`` rows, such as a mask.
+        """
         rate = as_probability(self.rate, "rate")
         confidence = as_probability(self.confidence, "confidence")
-        check_choice(self.rule, "rule", ("cascade", "mass", "constant"))
-        inputs = Inputs(x, keywords, self.batch_size)
-        self._rule, self._of = self.rule, self.of
-        self._steps = cascade_steps(self._max_count(inputs), self.first_k, self.of)
-        self.threshold_ = certify(self._disagreement_counts(inputs), len(inputs), rate, confidence)
+        check_choice(self.rule, "rule", ("auto", "cascade", "mass", "constant"))
+        of, inputs = resolve_part(self.model, self.of), Inputs(x, keywords, self.batch_size)
+        run = partial(run_cascade, self.model, inputs, of)
+        full = run([None])
+        total = max(layer.num_experts for layer in soft_moe_layers(self.model))
+        total = total if of == "experts" else math.ceil(full.experts.max())
+        searches = searches_for(self.rule, total, self.first_k, of)
+        # The chance of error is shared among the searches (Bonferroni), so that any may be chosen.
+        # Few inputs can afford only the first few searches.
+        while searches[1:] and critical_value(len(inputs), rate, _shared(confidence, searches)) < 0:
+            searches.pop()
+        test = len(inputs), rate, _shared(confidence, searches)
+        labels = inputs.labels if labels is None else labels
+        failures = _failure_counter(full.logits, labels, test)
+
+        @cache
+        def logits_at(k: int) -> Tensor:
+            return full.logits if k == total else run([keep_top(k)]).logits
+
+        options: list[tuple[Search, float | None]] = [(searches[0], None)]
+        for search in searches:
+            counts = ((t, failures(classes)) for t, classes in answers(search, logits_at, run))
+            if (threshold := certify(counts, *test)) is not None:
+                options.append((search, threshold))
+        costs = [self._cost(inputs, of, *option) for option in options]
+        best = min(range(1, len(options)), key=costs.__getitem__, default=0)
+        if self.rule == "auto" and costs[best] > MOST_COST * costs[0]:
+            best = 0
+        (self._rule, self._steps, _), self.threshold_ = options[best]
+        self._of, self.cost_ = of, costs[best] / costs[0]
         if self.threshold_ is None:
-            needed = math.ceil(math.log1p(-confidence) / math.log1p(-rate))
-            cause = (
-                f"that takes at least {needed} inputs, and there are {len(inputs)}"
-                if len(inputs) < needed
-                else f"even the least pruning changed too many of the {len(inputs)} predictions"
-            )
-            warnings.warn(
-                f"nothing will be pruned: a disagreement rate of {rate:g} cannot be certified with "
-                f"confidence {confidence:g}, as {cause}",
-                stacklevel=2,
-            )
+            cause = _cause(len(inputs), rate, confidence, len(options) > 1)
+            warnings.warn(f"nothing will be pruned: {cause}", stacklevel=2)
         return self
 
-    def run(self, x: Tensor, **keywords: Tensor) -> PrunedOutput:
+    def run(self, x: Batch = None, **keywords: Tensor) -> PrunedOutput:
         """Returns the pruned model's logits and what they cost, on the model's device."""
-        check_is_fitted(self, "threshold_")
+        if not hasattr(self, "threshold_"):  # the check is slow beside a small model
+            check_is_fitted(self, "threshold_")
+        rules = rules_of_passes(self._rule, self._steps, self.threshold_)
         inputs = Inputs(x, keywords, self.batch_size)
-        if self.threshold_ is None:
-            return self._run_once(inputs, self._top_k_rule(self._steps[-1]))
-        if self._rule != "cascade":
-            return self._run_once(inputs, self._rule_at(self.threshold_))
-        logits, experts, evaluations = self._run_once(inputs, self._top_k_rule(self._steps[0]))
-        for k in self._steps[1:]:
-            uncertain = (margin(logits) < self.threshold_).nonzero()[:, 0]
-            if len(uncertain) == 0:
-                break
-            logits[uncertain], experts[uncertain], _ = self._run_once(
-                inputs[uncertain], self._top_k_rule(k)
-            )
-            evaluations[uncertain] += experts[uncertain]
-        return PrunedOutput(logits, experts, evaluations)
+        return run_cascade(self.model, inputs, self._of, rules, self.threshold_ or 0)
 
-    def predict(self, x: Tensor, **keywords: Tensor) -> Tensor:
+    def predict(self, x: Batch = None, **keywords: Tensor) -> Tensor:
         """Returns the pruned model's classes, shape ``(n,)``."""
         return self.run(x, **keywords).logits.argmax(1)
 
-    def _rule_at(self, threshold: float) -> Select:
-        return keep_mass(threshold) if self._rule == "mass" else self._top_k_rule(int(threshold))
+    def save(self, path: str | Path) -> None:
+        """Writes the model's weights and the fitted rule to one safetensors file, as data only."""
+        check_is_fitted(self, "threshold_")
+        settings = {k: v for k, v in self.get_params(deep=False).items() if k != "model"}
+        fitted = {name: getattr(self, name) for name in _FITTED}
+        write_model(Path(path), self.model, {"settings": settings, "fitted": fitted})
 
-    def _top_k_rule(self, k: int) -> Select:
-        """Returns the top-k rule. The last step keeps all, even of a longer sequence than seen."""
-        return keep_top(sys.maxsize if k == self._steps[-1] else k)
+    @classmethod
+    def load(cls, path: str | Path, model: nn.Module | None = None) -> Self:
+        """Returns the pruner that :meth:`save` wrote, with its model.
 
-    def _max_count(self, inputs: Inputs) -> int:
-        """Returns the number of experts in the largest layer, or tokens in the longest input."""
-        if self.of == "experts":
-            return max(layer.num_experts for layer in soft_moe_layers(self.model))
-        return math.ceil(self._run_once(inputs, keep_top(sys.maxsize)).experts.max())
+        Arguments:
+            path: The file.
+            model: A model of the same architecture, a copy of which is given the weights. One from
+                :func:`insert_soft_moe` is rebuilt without it, on the CPU.
+        """
+        model, record = read_model(Path(path), model)
+        pruner = cls(model, **record["settings"])
+        for name in _FITTED:
+            setattr(pruner, name, record["fitted"][name])
+        return pruner
 
-    def _disagreement_counts(self, inputs: Inputs) -> Iterator[tuple[float, int]]:
-        """Yields each threshold in testing order, with the number of predictions it changes."""
-        if self._rule == "cascade":
-            logits = torch.stack(
-                [self._run_once(inputs, self._top_k_rule(k)).logits for k in self._steps], 1
-            )
-            margins, classes = margin(logits), logits.argmax(2)
-            differs = classes != classes[:, -1:]
-            for threshold in MARGINS:
-                yield threshold, int(differs.gather(1, cascade_stop(margins, threshold)).sum())
-        else:
-            full_classes = self._run_once(inputs, self._top_k_rule(self._steps[-1])).logits.argmax(
-                1
-            )
-            for threshold in MASSES if self._rule == "mass" else range(self._steps[-1], 0, -1):
-                classes = self._run_once(inputs, self._rule_at(threshold)).logits.argmax(1)
-                yield threshold, int((classes != full_classes).sum())
-
-    def _run_once(self, inputs: Inputs, select: Select) -> PrunedOutput:
-        """Returns the logits under one rule, and the number kept, not counting padding."""
-        logits, experts, counts = [], [], []
-
-        def select_and_count(shares: Tensor) -> Tensor:
-            keep = select(shares)
-            counts.append((keep if self._of == "experts" else keep & (shares > 0)).sum(1))
-            return keep
-
-        with pruned(self.model, select_and_count, of=self._of):
-            for batch in inputs.batches():
-                counts.clear()
-                logits.append(batch.logits(self.model))
-                if {len(count) for count in counts} != {len(batch)}:
-                    raise ValueError("model must give its SoftMoE layers one sequence per input")
-                experts.append(torch.stack(counts).float().mean(0))
-        return PrunedOutput(torch.cat(logits), torch.cat(experts), torch.cat(experts))
+    def _cost(self, inputs: Inputs, of: Part, search: Search, threshold: float | None) -> float:
+        count = min(inputs.batch_size, COSTED_ROWS)
+        batch = inputs[torch.arange(count, device="cpu") * len(inputs) // count]
+        rules = rules_of_passes(search.rule, search.steps, threshold)
+        call = partial(run_cascade, self.model, batch, of, rules, threshold or 0)
+        return estimated_seconds(call, next(self.model.parameters()).device)
 
 
-def certify(
-    disagreements: Iterable[tuple[float, int]], rows: int, rate: float, confidence: float
-) -> float | None:
-    """Returns the last threshold that passes fixed-sequence testing, or None if the first fails.
-
-    Each test's null hypothesis is that the threshold's disagreement rate exceeds ``rate``.
-    """
-    critical_value, certified = _binomial_critical_value(rows, rate, confidence), None
-    for threshold, count in disagreements:
-        if count > critical_value:
-            break
-        certified = threshold
-    return certified
+def _shared(confidence: float, searches: list[Search]) -> float:
+    return 1 - (1 - confidence) / len(searches)
 
 
-@cache
-def _binomial_critical_value(rows: int, rate: float, confidence: float) -> int:
-    """Returns the largest k with P(Binomial(rows, rate) ≤ k) ≤ 1 − confidence, or -1 if none."""
-    return int(np.sum(binom.cdf(np.arange(rows + 1), rows, rate) <= 1 - confidence)) - 1
+def _failure_counter(
+    full: Tensor, labels: ArrayLike | None, test: tuple[int, float, float]
+) -> Callable[[Tensor], int]:
+    """Returns a function that counts the classes changed, or those spoiled less the credit."""
+    before = full.argmax(1)
+    if labels is None:
+        return lambda classes: int((classes != before).sum())
+    truth = class_labels(as_floats(labels, "labels"), full, "labels")
+    was_right, credit = before == truth, credits(*test)
+
+    def count(classes: Tensor) -> int:
+        right = classes == truth
+        return int((was_right & ~right).sum()) - int(credit[int((right & ~was_right).sum())])
+
+    return count
 
 
-def cascade_steps(total: int, first_k: int | None = None, of: Part = "experts") -> list[int]:
-    """Returns the number to keep in each pass, doubling from ``first_k`` up to ``total``."""
-    steps = [max(total // 16, 1) if first_k is None else as_count(first_k, "first_k")]
-    if steps[0] > total:
-        raise ValueError(f"first_k is {first_k}, but there are {total} {of}")
-    while steps[-1] < total:
-        steps.append(min(2 * steps[-1], total))
-    return steps
-
-
-def cascade_stop(margins: Tensor, threshold: float) -> Tensor:
-    """Returns the pass at which each row exits, shape (n, 1), from its margins in all passes."""
-    return (margins[:, :-1] < threshold).cumprod(1).sum(1, keepdim=True)
-
-
-def margin(logits: Tensor) -> Tensor:
-    """Returns the largest logit minus the second largest."""
-    first, second = logits.topk(2).values.unbind(-1)
-    return first - second
+def _cause(rows: int, rate: float, confidence: float, any_certified: bool) -> str:
+    needed = math.ceil(math.log1p(-confidence) / math.log1p(-rate))
+    promise = f"a rate of {rate:g} with confidence {confidence:g}"
+    if rows < needed:
+        return f"certifying {promise} takes at least {needed} inputs, and there are {rows}"
+    if any_certified:
+        return f"no rule that is certified at {promise} is clearly faster than the full model"
+    return f"for {promise}, even the least pruning changed too many of the {rows} predictions"
