@@ -178,6 +178,14 @@ def test_a_class_recalibrator_brings_lines_of_weights_to_chance(model, of):
     assert after.error - after.expected < 0.02 < before.error - before.expected
 
 
+def test_the_full_model_has_every_expert_even_if_it_asks_for_fewer(model):
+    x = inputs(5)
+    expected = model(x)
+    model.forward = lambda x: Classifier.forward(model, x, top_k=2)
+    with pytest.warns(UserWarning, match="nothing will be pruned"):
+        assert_close(CalibratedPruner(model).fit(x).run(x).logits, expected)
+
+
 def test_too_few_inputs_prune_nothing_and_say_so(model):
     x = inputs(299)
     with pytest.warns(UserWarning, match="nothing will be pruned.*at least 299 inputs"):

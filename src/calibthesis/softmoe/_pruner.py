@@ -36,7 +36,7 @@ __all__ = ["MARGINS", "MASSES", "cascade_steps", "cascade_stop", "certify", "mar
 
 COSTED_ROWS = 256  # in one call; larger batches only spread the cost of extra passes more thinly
 MOST_COST = 0.8  # as a share of the full model's; a smaller saving may be the estimate's error
-_FITTED = "_rule", "_of", "_steps", "threshold_", "cost_"
+_FITTED = "_rule", "_of", "_steps", "_unpruned_count", "threshold_", "cost_"
 
 
 class CalibratedPruner(BaseEstimator):
@@ -87,6 +87,7 @@ class CalibratedPruner(BaseEstimator):
 
     of: Part | None = "experts"  # defaults for pickles stored before these existed
     _of: Part = "experts"
+    _unpruned_count: float | None = None
     cost_: float | None = None
 
     def __init__(
@@ -154,6 +155,9 @@ class CalibratedPruner(BaseEstimator):
             best = 0
         (self._rule, self._steps, _), self.threshold_ = options[best]
         self._of, self.cost_ = of, costs[best] / costs[0]
+        self._unpruned_count = (
+            _constant_count(self.model, inputs, full) if of == "experts" else None
+        )
         if self.threshold_ is None:
             cause = _cause(len(inputs), rate, confidence, len(options) > 1)
             warnings.warn(f"nothing will be pruned: {cause}", stacklevel=2)
@@ -163,8 +167,12 @@ class CalibratedPruner(BaseEstimator):
         """Returns the pruned model's logits and what they cost, on the model's device."""
         if not hasattr(self, "threshold_"):  # the check is slow beside a small model
             check_is_fitted(self, "threshold_")
-        rules = rules_of_passes(self._rule, self._steps, self.threshold_)
         inputs = Inputs(x, keywords, self.batch_size)
+        if self.threshold_ is None and self._unpruned_count is not None:
+            logits = inputs.logits(self.model)
+            counts = logits.new_full((2, len(inputs)), self._unpruned_count, dtype=torch.float)
+            return PrunedOutput(logits, *counts.unbind())
+        rules = rules_of_passes(self._rule, self._steps, self.threshold_)
         return run_cascade(self.model, inputs, self._of, rules, self.threshold_ or 0)
 
     def predict(self, x: Batch = None, **keywords: Tensor) -> Tensor:
@@ -199,6 +207,15 @@ class CalibratedPruner(BaseEstimator):
         rules = rules_of_passes(search.rule, search.steps, threshold)
         call = partial(run_cascade, self.model, batch, of, rules, threshold or 0)
         return estimated_seconds(call, next(self.model.parameters()).device)
+
+
+def _constant_count(model: nn.Module, inputs: Inputs, full: PrunedOutput) -> float | None:
+    """Returns the full model's number of experts, or None if it passes a ``top_k`` of its own.
+
+    Given that number, it can run without hooks, which would slow a small model.
+    """
+    logits = next(inputs.batches()).logits(model)
+    return full.experts[0].item() if torch.equal(logits, full.logits[: len(logits)]) else None
 
 
 def _shared(confidence: float, searches: list[Search]) -> float:
