@@ -1,10 +1,15 @@
-"""How often ``metrics.diagnose`` rejects true forecasts and wrong ones. Nothing here is timed."""
+"""How often ``metrics.diagnose`` rejects true forecasts and wrong ones. Nothing here is timed.
 
+Given kinds of forecast as arguments, such as ``classes``, it keeps the stored rows of the others.
+"""
+
+import sys
 import warnings
 from itertools import product
 
 import pandas as pd
-from _harness import publish
+from _hard_verdicts import hard_table
+from _harness import RESULTS, publish
 from joblib import Parallel, delayed
 
 from calibthesis import metrics
@@ -49,7 +54,11 @@ def summary(found):
 
 
 if __name__ == "__main__":
-    cells = product(CASES, DEPENDENCES, TRUE_RUNS, FAULTS)
+    kinds = sys.argv[1:] or [kind for kind, _ in CASES]
+    cells = product([case for case in CASES if case[0] in kinds], DEPENDENCES, TRUE_RUNS, FAULTS)
     found = pd.DataFrame(Parallel(-1)(delayed(rates)(*case, *rest) for case, *rest in cells))
+    if sys.argv[1:]:
+        stored = pd.read_csv(RESULTS / "verdicts.csv")
+        found = pd.concat([stored[~stored.kind.isin(kinds)], found], ignore_index=True)
     tables = [summary(found), *(table(found, dependence) for dependence in DEPENDENCES)]
-    publish("verdicts", tables, ["numpy", "scipy"], found)
+    publish("verdicts", [*tables, hard_table(FIRST_SEED)], ["numpy", "scipy"], found)

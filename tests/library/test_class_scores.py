@@ -1,6 +1,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -125,3 +126,28 @@ def test_bad_input_is_named(score):
         score(["c"], ClassForecast([0.5], ["a", "b"]))
     with pytest.raises(ValueError, match="only the label -100"):
         score([-100], ClassForecast([0.5]))
+
+
+@pytest.mark.parametrize(
+    ("columns", "y", "classes"),
+    [
+        (["spam", "ham"], ["spam", "ham"], ["spam", "ham"]),
+        (["spam", "ham"], [0, 1], ["spam", "ham"]),
+        (["p_spam", "p_ham"], ["spam", "ham"], ["p_spam", "p_ham"]),
+        (["p_1", "p_0"], [1, 0], ["p_1", "p_0"]),
+        ([2, 1], [2, 1], [2, 1]),
+        ([0, 1], ["a", "b"], [0, 1]),
+        (["p_0", "p_1"], [0, 1], [0, 1]),
+    ],
+)
+def test_a_frames_columns_are_its_classes(columns, y, classes):
+    frame = pd.DataFrame([[0.9, 0.1], [0.2, 0.8]], columns=columns)
+    for f in (ClassForecast(frame), ClassForecast.from_logits(np.log(frame))):
+        assert f.classes.tolist() == classes
+        assert metrics.log_score(y, f) == pytest.approx(-np.log(0.9 * 0.8) / 2)
+
+
+def test_a_label_that_a_frame_lacks_is_refused():
+    f = ClassForecast(pd.DataFrame([[0.9, 0.1], [0.2, 0.8]], columns=["spam", "ham"]))
+    with pytest.raises(ValueError, match="eggs"):
+        metrics.log_score(["spam", "eggs"], f)

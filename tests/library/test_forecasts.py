@@ -152,3 +152,9 @@ def test_evaluation_does_not_import_torch():
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@given(values)
+def test_the_mean_of_quantiles_is_the_integral_of_the_quantile_function(v):
+    f = QuantileForecast(v, [0.05, 0.3, 0.5, 0.8])
+    assert_allclose(f.mean, f.quantile((np.arange(20_000) + 0.5) / 20_000).mean(axis=1), atol=1e-3)

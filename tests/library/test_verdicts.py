@@ -8,8 +8,13 @@ from scipy.optimize import isotonic_regression
 from scipy.special import expit
 from scipy.stats import binom, norm, poisson, ttest_rel
 
-from calibthesis import ClassForecast, GaussianForecast, QuantileForecast, metrics
+from calibthesis import ClassForecast, GaussianForecast, QuantileForecast, SampleForecast, metrics
+from calibthesis.data import hard_cases
 from calibthesis.data.forecasters import CASES, DEPENDENCES, noise, simulate
+from calibthesis.metrics._compare import default_score
+from calibthesis.metrics._label_scan import scan_labels
+from calibthesis.metrics._outcomes import reduce_to_outcomes
+from calibthesis.recalibrate import ClassRecalibrator
 
 pytestmark = pytest.mark.filterwarnings("ignore:there are too few")
 LEVELS = [0.05, 0.5, 0.95]
@@ -292,3 +297,141 @@ def test_bad_input_is_named(call, message):
 def test_a_gross_drift_is_not_taken_for_long_autocorrelation(rng, rows, shape):
     t = np.linspace(0, 1, rows)
     assert "drifting" in metrics.diagnose(rng.normal(4 * shape(t)), standard(rows), time=t).faults
+
+
+def test_labels_of_true_forecasts_stand_out_no_more_often_than_stated(rng):
+    def alarm(case, time=None):
+        outcomes = reduce_to_outcomes(case["y"], case["forecast"], None, 0, time)[0]
+        test = scan_labels(outcomes, case["X"].drop(columns="week", errors="ignore"), None, 10)
+        return test is not None and test.p_value < 0.05
+
+    hubs = (hard_cases.hub(rng, regions=6) for _ in range(100))
+    depots = (hard_cases.depots(rng, labels=50, rows=800) for _ in range(100))
+    alarms = [[alarm(case, case["X"].week) for case in hubs], list(map(alarm, depots))]
+    assert_five_percent(alarms, catches=0.125)
+
+
+def test_overconfidence_is_caught_about_as_often_as_by_spiegelhalter(rng):
+    ours, his = [], []
+    for case in (hard_cases.wrong_slope(rng) for _ in range(150)):
+        y, p = case["y"], case["forecast"].probabilities[:, 1]
+        ours.append("overconfident" in metrics.diagnose(**case).faults)
+        his.append(abs((y - p) @ (1 - 2 * p)) > 1.96 * np.sqrt((1 - 2 * p) ** 2 @ (p * (1 - p))))
+    assert np.mean(ours) > 0.75 * np.mean(his) > 0.4
+
+
+def test_true_probabilities_pass_though_few_or_rounded(rng):
+    cases = [lambda: hard_cases.wrong_slope(rng, 1), lambda: hard_cases.rounded_rare_event(rng)]
+    alarms = [[bool(metrics.diagnose(**case()).faults) for _ in range(150)] for case in cases]
+    assert_five_percent(alarms, catches=0.11)
+
+
+def test_rounding_excuses_only_a_few_events_at_zero(rng):
+    case = hard_cases.rounded_rare_event(rng)
+    zeros = np.flatnonzero(case["forecast"].probabilities[:, 1] == 0)
+    case["y"][zeros[:20]] = True
+    assert metrics.diagnose(**case).faults == ["impossible"]
+
+
+@pytest.mark.parametrize("decimals", [2, 17])
+def test_an_impossible_row_is_named_and_the_others_are_judged(rng, decimals):
+    first = rng.random(400).round(decimals)
+    f = ClassForecast(np.column_stack([first, 1 - first, 0 * first]))
+    y, X = f.sample(1, 0)[:, 0], rng.random(400)
+    y[[3, 17]] = -100, 2
+    found = metrics.diagnose(y, f, X)
+    assert (found.faults, found.impossible_rows) == (["impossible"], (17,))
+    y[100:] = 0
+    assert {"impossible"} < set(metrics.diagnose(y, f, X).faults)
+    assert metrics.diagnose([2, 2], f[:2]).impossible_rows == (0, 1)
+
+
+def test_denormal_probabilities_get_a_verdict_and_a_finite_map():
+    f = ClassForecast(np.append(np.arange(1, 21) * 1e-320, [0.99] * 10))
+    y = np.append(np.arange(20) // 10 * (np.arange(20) % 2), [1] * 10)
+    assert metrics.diagnose(y, f).verdict == "miscalibrated"
+    assert metrics.evaluate(y, f).brier_score == pytest.approx((5 + 10 * 0.01**2) / 30)
+    between = ClassForecast((np.arange(1, 21) + 0.5) * 1e-320)
+    assert np.isfinite(
+        ClassRecalibrator("isotonic").fit(y, f).transform(between).probabilities
+    ).all()
+
+
+@pytest.mark.parametrize(("classes", "rows"), [(4, 1500), (10, 3000), (50, 8000)])
+def test_the_fault_is_named_for_the_class_that_has_it(rng, classes, rows):
+    case = hard_cases.understated_class(rng, classes, rows)
+    found = metrics.diagnose(**case)
+    assert (found.faults, found.faulty_class) == (["too low"], 3)
+    curve = metrics.reliability(**case, of=3)
+    assert (curve.observed > curve.upper).any()
+
+
+@pytest.mark.parametrize("classes", [3, 10, 50])
+@pytest.mark.parametrize(("scale", "fault"), [(1.5, "overconfident"), (0.6, "underconfident")])
+def test_a_wrong_temperature_is_the_top_labels_fault(rng, classes, scale, fault):
+    z = 1.5 * rng.normal(size=(2000, classes)) + np.linspace(0, 1, classes)
+    y = (z + rng.gumbel(size=z.shape)).argmax(axis=1)
+    found = metrics.diagnose(y, ClassForecast.from_logits(scale * z))
+    assert (found.faults, found.faulty_class) == ([fault], None)
+
+
+def test_a_valid_correction_passes_its_check(few_simulations, rng):
+    cases = [
+        lambda: hard_cases.corrected_on_sites(rng, 20, 30),
+        lambda: hard_cases.corrected_by_group(rng),
+    ]
+    alarms = [[bool(metrics.diagnose(**case()).faults) for _ in range(30)] for case in cases]
+    assert_five_percent(alarms, catches=0.2)
+    case = hard_cases.corrected_by_group(rng)
+    assert "too narrow" in metrics.diagnose(**case | {"y": 1.5 * case["y"]}).faults
+
+
+def test_crossed_quantiles_are_compared_as_they_were_given(rng):
+    y, q, levels = rng.normal(size=50), rng.normal(size=(50, 2)), np.array([0.1, 0.9])
+    models = {"given": QuantileForecast(q, levels), "sorted": QuantileForecast(np.sort(q), levels)}
+    errors = y[:, None] - q
+    losses = (errors * (levels - (errors < 0))).mean(axis=1)
+    assert metrics.compare(y, models).score.given == pytest.approx(losses.mean())
+    table = metrics.compare(y, models, score=metrics.interval_score)
+    assert table.score.given == pytest.approx(20 * losses.mean())
+    assert table.high["sorted"] < 0
+    score = default_score([*models.values()], 0)[1]
+    assert_allclose(score(y[9::2], models["given"][9::2], average=False), losses[9::2])
+
+
+@pytest.mark.parametrize("score", [None, metrics.crps])
+def test_ensembles_of_unlike_size_are_compared_fairly(rng, score):
+    models = {m: SampleForecast(rng.normal(size=(4000, m))) for m in (40, 3)}
+    models["exact"] = GaussianForecast(np.zeros(4000), np.ones(4000))
+    table = metrics.compare(rng.normal(size=4000), models, score=score)
+    assert_allclose(table.score, 1 / np.sqrt(np.pi), atol=0.025)
+    assert default_score([models[40], models["exact"]], 0)[0] == "crps"
+
+
+@pytest.mark.parametrize("score", [None, metrics.log_score])
+def test_too_few_events_give_no_winner(rng, score):
+    tables = [metrics.compare(**hard_cases.few_events(rng), score=score) for _ in range(60)]
+    assert not any(table.high["low"] < 0 for table in tables)
+    y = np.arange(100) % 2
+    models = {"coin": ClassForecast([0.5] * 100), "sure": ClassForecast(0.01 + 0.98 * y)}
+    assert metrics.compare(y, models, score=score).high["sure"] < 0
+
+
+def test_a_comparison_covers_with_clusters_of_unlike_scale(rng):
+    tables = [
+        metrics.compare(**hard_cases.unlike_clusters(rng), score=metrics.crps).loc["biased"]
+        for _ in range(200)
+    ]
+    assert_five_percent([[not t.low < hard_cases.CRPS_OF_BIAS < t.high for t in tables]], 0.125)
+    assert all((t.p_value < 0.05) == (t.low > 0 or t.high < 0) for t in tables)
+
+
+def test_a_float32_copy_is_no_different(rng):
+    p, q = np.full(5000, 0.3), np.tile([999.1, 1000.1, 1001.1], (5000, 1))
+    cases = [(rng.random(5000) < 0.5, ClassForecast, p)]
+    cases.append((rng.normal(1000.5, 1, 5000), lambda q: QuantileForecast(q, LEVELS), q))
+    for y, build, values in cases:
+        models = {"64": values, "32": values.astype(np.float32), "other": values + 0.01}
+        table = metrics.compare(y, {name: build(v) for name, v in models.items()})
+        assert table.loc["32", ["difference", "p_value"]].tolist() == [0, 1]
+        assert table.p_value["other"] < 0.001

@@ -1,6 +1,7 @@
 """Forecasts given by the probability of each class."""
 
 import copy
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -37,7 +38,9 @@ class ClassForecast(Rows):
         probabilities: Shape :math:`(n, m)`, or :math:`(n,)` for the second of two classes. Exact
             zeros and ones are fine. Each row must sum to 1 within 0.01, and is then rescaled.
         classes: The label of each column, such as a classifier's ``classes_``. By default they are
-            0 to :math:`m - 1`, which also stand for :math:`m` distinct words in sorted order.
+            a data frame's column names, which ``y`` may also give without a shared prefix such as
+            ``p_``, or by position. For an array, or names that only count from 0, they are 0 to
+            :math:`m - 1`, which also stand for :math:`m` distinct words in sorted order.
 
     Example:
         >>> f = ClassForecast([0.25, 1], classes=["dry", "wet"])
@@ -62,7 +65,7 @@ class ClassForecast(Rows):
             # Dividing by a total that is 1 but for rounding would break a random forest's ties.
             p = p / np.where(np.abs(totals - 1) < 1e-12, 1, totals)[:, None]
         self._set_values(p, logits=False)
-        self._set_classes(classes)
+        self._set_classes(classes, probabilities)
 
     @classmethod
     def from_logits(cls, logits: ArrayLike, classes: Any = None) -> Self:
@@ -95,7 +98,7 @@ class ClassForecast(Rows):
             )
         forecast = cls.__new__(cls)
         forecast._set_values(z, logits=True)
-        forecast._set_classes(classes)
+        forecast._set_classes(classes, logits)
         return forecast
 
     @property
@@ -122,9 +125,9 @@ class ClassForecast(Rows):
         self._rows = np.arange(values.size // values.shape[-1])
         self._temperature = 1.0  # divides the logits as they are read, so as not to copy them
 
-    def _set_classes(self, classes: Any) -> None:
+    def _set_classes(self, classes: Any, values: Any) -> None:
         self._named, m = classes is not None, self._values.shape[-1]
-        self.classes = _flat(classes) if self._named else np.arange(m)
+        self.classes = _flat(classes) if self._named else _column_names(values, m)
         if len(self.classes) != m:
             raise ValueError(
                 f"classes has {len(self.classes)} labels, but the forecast has {m} classes"
@@ -193,7 +196,9 @@ def check_classes(forecast: Any) -> ClassForecast:
 
 def check_same_classes(forecast: Any, classes: Array) -> ClassForecast:
     """Returns the forecast, if its classes are those that a recalibrator was fitted on."""
-    if check_classes(forecast).classes.tolist() != classes.tolist():
+    own, fitted = check_classes(forecast).classes.tolist(), classes.tolist()
+    by_position = not forecast._named and list(range(len(own))) in (own, fitted)
+    if own != fitted and not (by_position and len(own) == len(fitted)):
         raise ValueError(
             f"forecast has {len(forecast.classes)} classes ({_listed(forecast.classes)}), "
             f"but fit saw {len(classes)} ({_listed(classes)})"
@@ -205,18 +210,13 @@ def class_codes(y: Any, forecast: ClassForecast) -> Array:
     """Returns each label's column, or −1 if ignored, after checking it against the forecast."""
     labels, classes = _flat(y), check_classes(forecast).classes
     check_rows(labels, "y", len(forecast))
-    if not forecast._named and pd.api.types.infer_dtype(labels, skipna=False) == "string":
-        distinct = np.unique(labels)
-        if len(distinct) != len(classes):
-            raise ValueError(
-                f"y holds {len(distinct)} distinct labels for {len(classes)} columns; "
-                "pass classes to say which is which"
-            )
-        classes = distinct
     codes, uniques = pd.factorize(labels, use_na_sentinel=False)
+    if not forecast._named:
+        classes = _implied_classes(classes, [c for c in uniques.tolist() if c not in {IGNORED}])
     columns = {IGNORED: -1} | {label: k for k, label in enumerate(classes.tolist())}
     codes = np.array([columns.get(label, -2) for label in uniques.tolist()])[codes]
-    expected = f"({_listed(classes)})" if forecast._named else f"from 0 to {len(classes) - 1}"
+    numbered = not forecast._named and classes.tolist() == list(range(len(classes)))
+    expected = f"from 0 to {len(classes) - 1}" if numbered else f"({_listed(classes)})"
     require(codes > -2, labels, "y", f"a class {expected}")
     if (codes < 0).all():
         raise ValueError(f"y holds only the label {IGNORED}, which marks a row as ignored")
@@ -227,6 +227,36 @@ def class_observations(y: Any, forecast: ClassForecast) -> tuple[Array, ClassFor
     """Returns the column of each label that counts, and the forecast of those rows."""
     codes = class_codes(y, forecast)
     return codes[codes >= 0], forecast[codes >= 0]
+
+
+def _column_names(values: Any, m: int) -> Array:
+    """Returns a data frame's column names, unless they only count from 0, or else 0 to m − 1."""
+    names = list(getattr(values, "columns", []))
+    counting = [re.sub(r"^\D*", "", str(name)) for name in names] == list(map(str, range(m)))
+    usable = len(set(names)) == m and all(map(np.isscalar, names))
+    return _flat(names) if usable and not counting else np.arange(m)
+
+
+def _implied_classes(names: Array, labels: list[Any]) -> Array:
+    """Returns the label that each column stands for, when the classes were not stated."""
+    if (present := set(labels)) <= (known := set(names.tolist())):
+        return names
+    if names.dtype.kind in "UO":
+        words = list(map(str, names))
+        prefix = words[0][: words[0].find("_") + 1]
+        stems = [word.removeprefix(prefix) for word in words]
+        if (spelt := {str(label): label for label in labels}).keys() <= set(stems):
+            return np.array([spelt.get(stem, stem) for stem in stems], dtype=object)
+    if not all(isinstance(label, str) for label in labels):
+        return np.arange(len(names)) if present <= set(range(len(names))) else names
+    if present & known:
+        return names
+    if len(labels) != len(names):
+        raise ValueError(
+            f"y holds {len(labels)} distinct labels for {len(names)} columns; "
+            "pass classes to say which is which"
+        )
+    return np.array(sorted(labels))
 
 
 def _listed(classes: Array) -> str:

@@ -1,5 +1,8 @@
 """Forecasts given by quantiles."""
 
+import copy
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
@@ -17,6 +20,7 @@ class QuantileForecast(Forecast):
     .. math:: Q(p) = q_1 + \frac{q_2 - q_1}{p_2 - p_1} \, p_1 \log\frac{p}{p_1}.
 
     Equal quantiles form a point mass. Crossed rows are sorted, and counted in ``n_crossed``.
+    Sorting improves their scores, so :func:`~calibthesis.metrics.compare` takes them as given.
 
     Arguments:
         quantiles: Shape :math:`(n, K)`, with :math:`K \ge 2`.
@@ -29,7 +33,9 @@ class QuantileForecast(Forecast):
         (array([0.5, 0.3]), 1)
     """
 
-    _per_row = ("quantiles", "_crossed")
+    _per_row: tuple[str, ...] = ("quantiles", "_crossed")
+    _unsorted: Array | None = None  # the quantiles as given, if any row is crossed
+    _scored_as_given = False
 
     def __init__(self, quantiles: ArrayLike, levels: ArrayLike) -> None:
         given = as_levels(levels)
@@ -43,7 +49,16 @@ class QuantileForecast(Forecast):
         self.levels = as_grid(given)
         self.quantiles = np.take(values, np.argsort(given), axis=1)
         self._crossed = np.any(self.quantiles[:, 1:] < self.quantiles[:, :-1], axis=1)
-        self.quantiles.sort(axis=1)
+        if self._crossed.any():
+            self._unsorted, self.quantiles = self.quantiles, np.sort(self.quantiles, axis=1)
+            self._per_row = (*self._per_row, "_unsorted")
+
+    @property
+    def mean(self) -> Array:
+        r"""The mean :math:`\int_0^1 Q(p) \, dp`, tails included, shape :math:`(n,)`."""
+        p, q, (lower, upper) = self.levels, self.quantiles, self._tail_scales()
+        body = (q[:, :-1] + q[:, 1:]) @ np.diff(p) / 2
+        return p[0] * (q[:, 0] - lower) + body + (1 - p[-1]) * (q[:, -1] + upper)
 
     @property
     def n_crossed(self) -> int:
@@ -73,6 +88,14 @@ class QuantileForecast(Forecast):
         return self._evaluate(
             p, np.log(p / self.levels[0]), np.log((1 - p) / (1 - self.levels[-1]))
         )
+
+    def _scored_quantiles(self, levels: Array) -> Array:
+        """Returns the quantiles that the check and interval scores use, at levels of shape (K,)."""
+        quantiles = self._quantile(levels[None])
+        if self._scored_as_given and self._unsorted is not None:
+            asked, own = np.nonzero(np.abs(levels[:, None] - self.levels) <= LEVEL_TOLERANCE)
+            quantiles[:, asked] = self._unsorted[:, own]
+        return quantiles
 
     def _from_normal(self, z: Array) -> Array:
         first, last = np.log(self.levels[0]), np.log(1 - self.levels[-1])
@@ -141,6 +164,14 @@ class QuantileForecast(Forecast):
         lower, upper = self._tail_scales()
         tails = _tail_pinball(d[:, 0], lower, p[0]) + _tail_pinball(-d[:, -1], upper, 1 - p[-1])
         return 2 * (body + tails)
+
+
+def as_given(forecast: Any) -> Any:
+    """Returns any forecast such that the check and interval scores leave crossed rows unsorted."""
+    if isinstance(forecast, QuantileForecast):
+        forecast = copy.copy(forecast)
+        forecast._scored_as_given = True
+    return forecast
 
 
 def _tail_pinball(gap: Array, scale: Array, mass: float) -> Array:

@@ -9,8 +9,9 @@ Every calibration test starts in ``_outcomes``, which reduces observations and a
 or ``_binary_events`` (likelihood ratios), with design effects from ``_dependence``.
 
 The public calls are in ``_calibration`` (all rows), ``_groups`` (given groups), ``_worst_group`` (a
-search over ``_conditions``), ``_projections`` (joint forecasts) and ``_classification`` (binned
-reliability). ``_evaluate`` and ``_diagnose`` combine them; the latter first
+``_region_search`` over ``_conditions``, and a ``_label_scan``), ``_projections`` (joint forecasts)
+and ``_classification`` (binned reliability). ``_rounding`` says what a probability of 0 means.
+``_evaluate`` and ``_diagnose`` combine them; the latter first
 prepares an ``_evaluation_set`` by ``_screening`` it for ``_duplicates`` and for ``_undeclared``
 dependence.
 """

@@ -47,25 +47,11 @@ class BinaryEvents:
         return np.clip(0, *self.bias_bounds())
 
     def z_scores(self, design_effect: DesignEffect, n_calibration: int | None = None) -> Array:
-        """Returns each event's signed root likelihood ratio, standard normal under the null.
-
-            z = sign(q − p) √(2 N KL(q ‖ p) / design effect)
-
-        An event's count is Poisson binomial. It is approximated by the Binomial(N, p) of the same
-        variance and skewness, and q is the observed share on that scale. Unlike the Wald statistic,
-        z is accurate for rare events.
-        """
+        """Returns each event's :func:`count_z_scores`, allowing for the design effect."""
         rows, variances = len(self.stated), self.stated * (1 - self.stated)
-        bias = self.bias()
-        bias = bias - bias.clip(-0.5 / rows, 0.5 / rows)  # continuity correction
-        variance = variances.sum(axis=0).clip(1e-12)
-        p = (np.einsum("ne,ne->e", variances, self.stated) / variance).clip(1e-12, 1 - 1e-12)
-        trials = variance / (p * (1 - p))
-        q = (p + rows * bias / trials).clip(0, 1)
-        divergence = rel_entr(q, p) + rel_entr(1 - q, 1 - p)
-        divergence_per_bias = divergence.clip(0) / np.abs(q - p).clip(1e-300)
-        effect = design_effect.effect + (rows / n_calibration if n_calibration else 0)
-        return np.sign(bias) * np.sqrt(2 * rows * np.abs(bias) * divergence_per_bias / effect)
+        moments = variances.sum(axis=0), np.einsum("ne,ne->e", variances, self.stated)
+        effect = design_effect.effect * calibration_effect(rows, n_calibration)
+        return count_z_scores(rows * self.bias(), *moments) / np.sqrt(effect)
 
     def p_value(self, n_calibration: int | None = None) -> float:
         design_effect = self.design_effect()
@@ -86,14 +72,60 @@ class BinaryEvents:
         return difference * inside.std(), difference / np.sqrt(variance * design_effect.effect)
 
 
-def combined_p_value(z_scores: Array, design_effect: DesignEffect) -> float:
+def count_z_scores(excess: Array, variance: Array, moment: Array) -> Array:
+    """Returns the signed root likelihood ratio of counts, which is standard normal under the null.
+
+        z = sign(q − p) √(2 N KL(q ‖ p))
+
+    A count is Poisson binomial, with ``variance`` Σ p_i (1 − p_i) and ``moment`` Σ p_i² (1 − p_i).
+    It is approximated by the Binomial(N, p) of the same variance and skewness, and q is the share
+    that its ``excess`` over the mean gives there. Unlike Wald's, it is accurate for rare events.
+    """
+    excess = excess - excess.clip(-0.5, 0.5)  # continuity correction
+    variance = variance.clip(1e-12)
+    p = (moment / variance).clip(1e-12, 1 - 1e-12)
+    q = (p + excess * p * (1 - p) / variance).clip(0, 1)
+    divergence = rel_entr(q, p) + rel_entr(1 - q, 1 - p)
+    divergence_per_share = divergence.clip(0) / np.abs(q - p).clip(1e-300)
+    return np.sign(excess) * np.sqrt(2 * np.abs(excess) * divergence_per_share)
+
+
+def weighted_z_score(weights: Array, stated: Array, happened: Array) -> float:
+    """Returns the z-score of Σ w_i (y_i − p_i), corrected for skewness.
+
+    It is the signed root likelihood ratio of the scaled Poisson count with the same three moments.
+    """
+    terms = weights**2 * stated * (1 - stated)
+    excess, variance = weights @ (happened - stated), max(terms.sum(), 1e-12)
+    g = max(excess * (terms @ (weights * (1 - 2 * stated))) / variance**2, -1)
+    correction = 2 * (rel_entr(1 + g, 1) - g) / g**2 if abs(g) > 1e-4 else 1
+    return float(excess * np.sqrt(correction / variance))
+
+
+def calibration_effect(rows: int, n_calibration: int | None) -> float:
+    """Returns the factor by which the noise of a recalibration raises the variance of a bias.
+
+    It multiplies the design effect, since the calibration rows are as dependent as those tested.
+    """
+    return 1 + rows / n_calibration if n_calibration else 1
+
+
+def combined_p_value(z_scores: Array, design_effect: DesignEffect, weights: Any = None) -> float:
     """Returns Simes's p-value over two-sided t tests, or NaN if the design effect is unknown."""
     if not design_effect.known:
         return np.nan
-    return simes(2 * stdtr(min(design_effect.dof, 1e6), -np.abs(z_scores).ravel()))
+    return simes(two_sided(z_scores, design_effect.dof).ravel(), weights)
 
 
-def simes(p_values: Any) -> float:
-    """Returns Simes's p-value of the global null, min_k m p_(k) / k; NaN if any p-value is."""
-    ordered = np.sort(p_values)
-    return float(np.min(ordered * len(ordered) / np.arange(1, len(ordered) + 1)))
+def two_sided(z_scores: Array, dof: float) -> Array:
+    return 2 * stdtr(min(dof, 1e6), -np.abs(z_scores))
+
+
+def simes(p_values: Any, weights: Any = None) -> float:
+    """Returns Simes's p-value of the global null, min_k m p_(k) / k; NaN if any p-value is.
+
+    With ``weights``, k / m is the share of the weight that the k least p-values hold.
+    """
+    order = np.argsort(p_values)
+    held = np.cumsum(np.ones(len(order)) if weights is None else np.asarray(weights)[order])
+    return float(np.min(np.asarray(p_values)[order] * held[-1] / held))

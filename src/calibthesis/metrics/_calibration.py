@@ -118,7 +118,8 @@ def calibration_test(
         random_state: Seeds the ties and the simulation.
         levels: As in :func:`calibration_error`.
         n_calibration: The number of rows on which the forecast was recalibrated, if it was.
-            The null distribution then includes their sampling noise.
+            The null distribution then includes their sampling noise, and takes them to be as
+            dependent as these rows.
         time: Any sortable value for each row, in any order. Errors may be correlated at the same
             time and at nearby times.
         clusters: A label for each row. Errors may be correlated within a cluster, and inference is
@@ -152,8 +153,9 @@ def class_calibration(
     .. math:: \mathrm{error} = \sum_b \frac{n_b}{n} \, | \mathrm{observed}_b - \mathrm{stated}_b |
 
     The bins :math:`b` are 15 equal ranges of probability. The p-value does not rest on them: it
-    combines, by Simes's rule, likelihood-ratio tests of the class's overall frequency, of over- or
-    underconfidence, and of its frequency in six ranges of probability that single out the extremes.
+    combines, by Simes's rule, tests of the calibration slope (over- or underconfidence), of the
+    class's overall frequency, and of its frequency in six ranges of probability that single out the
+    extremes. Among probabilities that were rounded, a 0 stands for up to half of the last digit.
     Of more than 21 classes, the 20 likeliest are listed. The arguments are those of
     :func:`calibration_test`.
 
@@ -205,10 +207,11 @@ def reliability(
         0    0.5       0.5    0.0    1.0
     """
     outcomes, _ = reduce_to_outcomes(
-        y, forecast, levels, random_state, time, clusters, n_calibration
+        y, forecast, levels, random_state, time, clusters, n_calibration, of
     )
     settings = as_probability(confidence, "confidence"), random_state, n_calibration
-    check_choice(of, "of", [None, *getattr(outcomes, "names", [])])
+    if of != getattr(outcomes, "outlier", None):
+        check_choice(of, "of", [None, *getattr(outcomes, "names", [])])
     table = (
         outcomes.curve(*settings, of)
         if isinstance(outcomes, ClassOutcomes)

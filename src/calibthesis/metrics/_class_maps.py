@@ -12,6 +12,7 @@ from calibthesis.forecasts._class import ClassForecast
 
 _TEMPERATURE_RANGE = np.log(1e4)
 _MIN_LOG = np.log(1e-12)  # naive Bayes states 1e-300, and such rows would swamp the others
+_STRETCH = 2.0**100  # the slope between probabilities near 1e-320 would overflow
 
 
 def smoothed(probabilities: Array, rows: int) -> Array:
@@ -172,6 +173,7 @@ class Isotonic:
 
     def _apply(self, forecast: ClassForecast) -> Array:
         p = forecast.probabilities
-        q = np.column_stack([np.interp(x, *c) for x, c in zip(p.T, self.curves, strict=True)])
+        columns = zip(p.T * _STRETCH, self.curves, strict=True)
+        q = np.column_stack([np.interp(at, x * _STRETCH, y) for at, (x, y) in columns])
         q += 1e-9 * p  # for a row in which every curve gives 0
         return smoothed(q / q.sum(axis=1, keepdims=True), self.rows)

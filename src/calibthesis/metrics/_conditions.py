@@ -9,7 +9,7 @@ import pandas as pd
 
 from calibthesis._checks import Array
 
-_BINS = 20
+_BINS, _FINE_BINS = 20, 100
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,11 @@ class Condition:
     feature: str
     relation: Literal["in", "=", "≠", "missing"]
     value: Any = None  # a label, or the range's ends, with None for one that is open
+
+    @property
+    def ends(self) -> int:
+        """How many values it takes to state the condition."""
+        return sum(end is not None for end in self.value) if self.relation == "in" else 1
 
     def holds(self, column: pd.Series) -> Array:
         if self.relation == "missing":
@@ -59,12 +64,15 @@ class Conditions:
         return self.membership[condition][self.bins]
 
 
-def conditions_on(name: str, column: pd.Series) -> Conditions:
-    """Returns conditions on ranges of a number or date, or else on the commonest labels."""
+def conditions_on(name: str, column: pd.Series, fine: bool = False) -> Conditions:
+    """Returns conditions on ranges of a number or date, or else on the commonest labels.
+
+    Ranges end at every twentieth of the rows and, if ``fine``, at every hundredth too.
+    """
     missing = column.isna().to_numpy()
     present = column[~missing]
     if column.dtype.kind in "iufmM" and present.nunique() > 2:
-        present_bins, membership, each = _range_conditions(name, present)
+        present_bins, membership, each = _range_conditions(name, present, fine)
     else:
         present_bins, membership, each = _category_conditions(name, present)
     bins = np.full(len(column), membership.shape[1], dtype=np.int8)
@@ -74,8 +82,12 @@ def conditions_on(name: str, column: pd.Series) -> Conditions:
     return Conditions(bins, membership, [*each, Condition(name, "missing")])
 
 
-def _range_conditions(name: str, present: pd.Series) -> tuple[Array, Array, list[Condition]]:
-    cuts = sorted(set(_cut_points(present)))
+def _range_conditions(
+    name: str, present: pd.Series, fine: bool
+) -> tuple[Array, Array, list[Condition]]:
+    cuts = sorted(
+        {*_cut_points(present, _BINS), *(_cut_points(present, _FINE_BINS) if fine else ())}
+    )
     spans = list(combinations(range(len(cuts) + 2), 2))
     spans.remove((0, len(cuts) + 1))
     edges = [None, *cuts, None]
@@ -85,10 +97,10 @@ def _range_conditions(name: str, present: pd.Series) -> tuple[Array, Array, list
     return pd.Index(cuts).searchsorted(present), membership, each
 
 
-def _cut_points(present: pd.Series) -> list[Any]:
+def _cut_points(present: pd.Series, bins: int) -> list[Any]:
     """Returns cut points near equally spaced quantiles, each rounded to few digits."""
-    shares = np.arange(1, _BINS) / _BINS
-    levels = np.add.outer(shares, [-0.01, 0, 0.01]).ravel()
+    shares = np.arange(1, bins) / bins
+    levels = np.add.outer(shares, [-0.2 / bins, 0, 0.2 / bins]).ravel()
     quantiles = present.quantile(levels, interpolation="lower").tolist()
     low, middle, high = quantiles[0::3], quantiles[1::3], quantiles[2::3]
     if present.dtype.kind in "mM":

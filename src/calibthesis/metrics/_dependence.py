@@ -14,7 +14,7 @@ import numpy as np
 
 from calibthesis._checks import Array, as_groups
 
-_MIN_DOF = 5  # degrees of freedom: six clusters, or five cosines
+MIN_DOF = 5  # degrees of freedom: six clusters, or five cosines
 _MIN_COSINES, _MAX_COSINES, _STEPS_PER_COSINE = 10, 30, 150
 _MIN_HALF_PERIOD = 5  # the least half-period of a cosine, in autocorrelation times
 _BLOCKS = 6
@@ -27,7 +27,7 @@ class DesignEffect(NamedTuple):
 
     @property
     def known(self) -> bool:
-        return self.dof >= _MIN_DOF
+        return self.dof >= MIN_DOF
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Dependence:
         """Returns the dependence. Given a time, fewer than six clusters are taken as fixed."""
         ranks = None if time is None else as_groups(time, rows, "time")[0]
         codes = None if clusters is None else as_groups(clusters, rows, "clusters")[0]
-        if ranks is not None and codes is not None and _effective_count(codes) < _MIN_DOF + 1:
+        if ranks is not None and codes is not None and _effective_count(codes) < MIN_DOF + 1:
             codes = None
         return cls(ranks, codes)
 
@@ -82,7 +82,7 @@ class Dependence:
             pooled = robust_variance.sum() / total if total > 1e-12 else len(centred) / (dof + 1)
             by_kind = _ratio(same_kind @ robust_variance, same_kind @ iid_variance, pooled)
             effect += np.maximum(_ratio(robust_variance, iid_variance, 1), by_kind).clip(1) - 1
-        if dof < _MIN_DOF and self.fallback:
+        if dof < MIN_DOF and self.fallback:
             return DesignEffect(np.full_like(effect, self.fallback.effect.max()), self.fallback.dof)
         return DesignEffect(effect, dof)
 
@@ -108,7 +108,7 @@ class Dependence:
         units = "clusters of comparable size"
         if self.time is not None:
             units = "periods longer than the errors' autocorrelation time"
-        return f"there are too few {units}; {_MIN_DOF + 1} are needed"
+        return f"there are too few {units}; {MIN_DOF + 1} are needed"
 
 
 def periods(time: Array, count: int) -> Array:
@@ -125,7 +125,7 @@ def _cluster_robust_variance(centred: Array, clusters: Array) -> tuple[Array, fl
     # A rare event shows in few clusters. Satterthwaite's approximation allows for that.
     parts = squares.sum(axis=1)
     satterthwaite = 2 * parts.sum() ** 2 / max(parts @ parts, 1e-300)
-    dof = min(count - 1, max(satterthwaite, _MIN_DOF)) if parts.any() else count - 1
+    dof = min(count - 1, max(satterthwaite, MIN_DOF)) if parts.any() else count - 1
     return squares.sum(axis=0) / len(centred) * count / max(count - 1, 1), dof
 
 
@@ -142,18 +142,25 @@ def _long_run_variance(
     steps = np.unique(time, return_inverse=True)[1]
     sums, sizes = _group_sums(centred, steps), np.bincount(steps)
     detrended = _remove_breaks(sums, sizes, same_kind) if len(sums) > _MAX_COSINES else sums
-    tau = _autocorrelation_time(detrended, same_kind)
-    resolvable = len(sums) / (1 + _MIN_HALF_PERIOD * math.sqrt(tau**2 - 1))
-    # Noise can hide a slow component from the autocorrelations, so short series get few cosines.
-    max_cosines = trends + np.clip(len(sums) / _STEPS_PER_COSINE, _MIN_COSINES, _MAX_COSINES)
-    highest = int(min(max_cosines, resolvable, _effective_count(steps) - 1))
-    frequencies = np.arange(trends, highest) + 1
-    sums = detrended if trends else sums
-    if not len(frequencies):
+    cosines = slow_cosines(sizes, autocorrelation_time(detrended, same_kind), trends)
+    if not len(cosines):
         return np.zeros(centred.shape[1]), 0
-    cosines = np.cos(np.pi * np.outer(frequencies, (sizes.cumsum() - sizes / 2) / len(centred)))
-    squared_projections = np.square(cosines @ sums) / (cosines**2 @ sizes)[:, None]
-    return squared_projections.mean(axis=0), len(frequencies)
+    projections = cosines @ (detrended if trends else sums)
+    return (np.square(projections) / (cosines**2 @ sizes)[:, None]).mean(axis=0), len(cosines)
+
+
+def slow_cosines(sizes: Array, tau: float, trends: int = 0) -> Array:
+    """Returns the cosines that are slow beside the autocorrelation time ``tau``, shape (ν, T).
+
+    ``sizes`` holds the number of rows at each time. The ``trends`` slowest cosines are left out.
+    """
+    steps, rows = len(sizes), int(sizes.sum())
+    resolvable = steps / (1 + _MIN_HALF_PERIOD * math.sqrt(tau**2 - 1))
+    # Noise can hide a slow component from the autocorrelations, so short series get few cosines.
+    max_cosines = trends + np.clip(steps / _STEPS_PER_COSINE, _MIN_COSINES, _MAX_COSINES)
+    highest = int(min(max_cosines, resolvable, rows**2 / float(sizes @ sizes) - 1))
+    frequencies = np.arange(trends, highest) + 1
+    return np.cos(np.pi * np.outer(frequencies, (sizes.cumsum() - sizes / 2) / rows))
 
 
 def _remove_breaks(sums: Array, sizes: Array, same_kind: Array) -> Array:
@@ -171,11 +178,11 @@ def _remove_breaks(sums: Array, sizes: Array, same_kind: Array) -> Array:
         terms.append(steps > cusum.argmax())
         regressors = np.column_stack(terms) * sizes[:, None]
         remainder = sums - regressors @ np.linalg.lstsq(regressors, sums)[0]
-    noise = np.square(remainder).mean(axis=0).sum() * _autocorrelation_time(remainder, same_kind)
+    noise = np.square(remainder).mean(axis=0).sum() * autocorrelation_time(remainder, same_kind)
     return remainder if np.square(sums - remainder).sum() > _BREAK_THRESHOLD**2 * noise else sums
 
 
-def _autocorrelation_time(series: Array, same_kind: Array) -> float:
+def autocorrelation_time(series: Array, same_kind: Array) -> float:
     """Returns the largest integrated autocorrelation time of any kind, 1 + 2 Σ_k ρ_k.
 
     The sum stops at the first lag whose autocorrelation is not positive, or at √T.

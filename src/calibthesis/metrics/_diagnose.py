@@ -4,21 +4,25 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from calibthesis._checks import Array, as_probability
 from calibthesis._random import Seed
+from calibthesis.forecasts._class import class_codes
 from calibthesis.metrics._binary_events import combined_p_value
 from calibthesis.metrics._dependence import Dependence, periods
 from calibthesis.metrics._evaluation_set import EvaluationSet
 from calibthesis.metrics._outcomes import Outcomes, SupportedForecast, reduce_to_outcomes
+from calibthesis.metrics._rounding import ruled_out
 from calibthesis.metrics._screening import event_residuals, screen
-from calibthesis.metrics._worst_group import WorstGroup, search_groups
+from calibthesis.metrics._worst_group import GroupSearch, WorstGroup
 
 _TEST_WEIGHTS = {"overall": 2, "local": 1, "drifting": 1}  # of the weighted Bonferroni correction
 _PERIODS = 6
 _MAX_CROSSED = 0.1  # the share of rows from which crossing is a fault
 _MIN_CONTRAST = 0.02  # given an overall fault, smaller group differences go unreported
+_ROUNDING_SHARE = 0.2  # of the significance; a chance below it is no excuse for an impossible class
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,16 @@ class Diagnosis:
             ``"overconfident"`` and ``"underconfident"`` describe all rows together. ``"local"`` and
             ``"drifting"`` mean that calibration differs between groups or between periods.
             ``"crossed"`` means that over a tenth of the rows had their quantiles out of order.
+            ``"impossible"`` means that a class came that had probability 0, more often than the
+            rounding of probabilities explains. The tests then leave those rows out.
         p_value: For the hypothesis that the forecast is calibrated in all these ways.
         p_values: Those of the separate tests, by name, each adjusted for the others.
         effective_rows: The effective sample size: the rows divided by the mean design effect.
         worst_group: The result of :func:`worst_group`, if there were features.
+        faulty_class: The class that the faults describe, which :func:`reliability` shows with
+            ``of``. Of two it is the second. It is None if the fault is in the top label's
+            confidence, or if there is none.
+        impossible_rows: The positions of the rows whose class had probability 0, rounded or not.
     """
 
     verdict: str
@@ -44,6 +54,8 @@ class Diagnosis:
     p_values: dict[str, float]
     effective_rows: float
     worst_group: WorstGroup | None
+    faulty_class: Any = None
+    impossible_rows: tuple[int, ...] = ()
 
 
 def diagnose(
@@ -103,11 +115,22 @@ def diagnose_screened(
     outcomes, kept = reduce_to_outcomes(
         rows.y, forecast, levels, random_state, rows.time, rows.clusters, n_calibration
     )
+    impossible, by_rounding = np.zeros(len(rows), dtype=bool), 1.0
+    if rows.is_classes:
+        impossible, by_rounding = ruled_out(class_codes(rows.y, forecast), forecast)
+    impossible_rows = tuple(rows.X.index[impossible].tolist())
+    if refuted := by_rounding < _ROUNDING_SHARE * significance:
+        if impossible.all():
+            found = "miscalibrated", ["impossible"], 0.0, {"overall": 0.0}, float(len(rows)), None
+            return Diagnosis(*found, None, impossible_rows)
+        outcomes, kept = outcomes[~impossible], ~impossible
+
     p_values, sizes, worst = {"overall": outcomes.p_value(n_calibration)}, {}, None
-    if (table := rows.features) is not None:
-        worst, held_out = search_groups(outcomes, kept, table, random_state, n_calibration)
+    if (series := _series_columns(rows)) or rows.features is not None:
+        table = rows.X.drop(columns=[name for name in rows.non_features if name not in series])
+        search = GroupSearch(outcomes, kept, table, random_state, n_calibration, series=series)
+        worst, sizes["local"] = search.described()
         p_values["local"] = worst.p_value
-        sizes["local"] = _contrast(outcomes[held_out], worst.mask[held_out])
     if outcomes.dependence.time is not None:
         p_values["drifting"], sizes["drifting"] = _drift(outcomes, outcomes.dependence.time)
     total = sum(_TEST_WEIGHTS[name] for name, p in p_values.items() if not np.isnan(p))
@@ -120,11 +143,16 @@ def diagnose_screened(
 
     events = outcomes.events()
     rejected = {name for name, value in p_values.items() if value < significance}
-    faults = (
-        _ranked_faults(outcomes, rejected, sizes, np.abs(events.bias()).max())
-        if p < significance
-        else []
-    )
+    faults: list[str] = []
+    label = None
+    if p < significance:
+        faults, label = _ranked_faults(outcomes, rejected, sizes, np.abs(events.bias()).max())
+        if worst and faults == ["local"]:
+            label = worst.faulty_class
+    if refuted:
+        faults.append("impossible")
+    if faults and rows.is_classes and len(forecast.classes) == 2:
+        label = forecast.classes.tolist()[1]
     if (crossed := getattr(forecast, "n_crossed", 0) / len(forecast)) > _MAX_CROSSED:
         faults.insert(0 if crossed > 0.9 else len(faults), "crossed")
     verdict = "miscalibrated" if faults else "undecided" if np.isnan(p) else "consistent"
@@ -132,7 +160,7 @@ def diagnose_screened(
     effective = (
         float(len(outcomes) / design_effect.effect.mean()) if design_effect.known else np.nan
     )
-    return Diagnosis(verdict, faults, p, p_values, effective, worst)
+    return Diagnosis(verdict, faults, p, p_values, effective, worst, label, impossible_rows)
 
 
 def serial_correlation(y: ArrayLike, forecast: SupportedForecast, random_state: Seed = 0) -> float:
@@ -152,32 +180,27 @@ def serial_correlation(y: ArrayLike, forecast: SupportedForecast, random_state: 
     return float(np.sum(residuals[1:] * residuals[:-1]) / max(np.sum(residuals**2), 1e-12))
 
 
+def _series_columns(rows: EvaluationSet) -> tuple[str, ...]:
+    """Returns the columns that name the series of a panel. Its times can test each series."""
+    if rows.time is None or rows.clusters is None:
+        return ()
+    labels = pd.Series(rows.clusters).tolist()
+    return tuple(name for name in rows.non_features if rows.X[name].tolist() == labels)
+
+
 def _ranked_faults(
     outcomes: Outcomes, rejected: set[str], sizes: dict[str, float], overall_size: float
-) -> list[str]:
-    """Returns the faults, largest first.
+) -> tuple[list[str], Any]:
+    """Returns the faults, largest first, and the class that has those of all rows.
 
     An overall fault shows in every group too, so a group counts only if it differs from the rest.
     """
-    min_size = _MIN_CONTRAST if "overall" in rejected else 0
+    min_size, label = _MIN_CONTRAST if "overall" in rejected else 0, None
     found = {name: size for name, size in sizes.items() if name in rejected and size > min_size}
     if "overall" in rejected or not found:
-        found |= dict.fromkeys(outcomes.faults(), overall_size)
-    return sorted(found, key=lambda name: -found[name])
-
-
-def _contrast(outcomes: Outcomes, inside: Array) -> float:
-    """Returns the largest difference between a group and the rest, or 0 if not significant."""
-    if inside.all() or not inside.any():
-        return 0.0
-    events = outcomes.events(recalibrated=True)
-    design_effect = events.design_effect()
-    differences, z_scores = events.contrast(inside, design_effect)
-    return (
-        float(np.abs(differences).max())
-        if combined_p_value(z_scores, design_effect) < 0.05
-        else 0.0
-    )
+        names, label = outcomes.faults()
+        found |= dict.fromkeys(names, overall_size)
+    return sorted(found, key=lambda name: -found[name]), label
 
 
 def _drift(outcomes: Outcomes, time: Array) -> tuple[float, float]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from calibthesis._checks import LEVEL_TOLERANCE, Array
+from calibthesis._checks import LEVEL_TOLERANCE, Array, as_table
 from calibthesis._random import Seed
 from calibthesis.forecasts import ClassForecast, JointSampleForecast
 from calibthesis.forecasts._base import Forecast, grid, observations
@@ -19,7 +19,7 @@ from calibthesis.metrics._calibration import (
 )
 from calibthesis.metrics._class_scores import score_decomposition
 from calibthesis.metrics._joint_scores import energy_score, variogram_score
-from calibthesis.metrics._outcomes import SupportedForecast
+from calibthesis.metrics._outcomes import SupportedForecast, reduce_to_outcomes
 from calibthesis.metrics._projections import marginal_calibration_error, project
 from calibthesis.metrics._scores import (
     check_score,
@@ -30,7 +30,7 @@ from calibthesis.metrics._scores import (
     paired,
     sharpness,
 )
-from calibthesis.metrics._worst_group import worst_group
+from calibthesis.metrics._worst_group import GroupSearch
 
 
 def evaluate(
@@ -91,7 +91,10 @@ def evaluate(
     test = calibration_test(y, forecast, random_state, levels=levels, **options)
     report = {f"calibration_{name}": value for name, value in asdict(test).items()} | report
     if X is not None:
-        worst = worst_group(y, forecast, X, random_state, levels=levels, **options)
+        outcomes, kept = reduce_to_outcomes(y, forecast, levels, random_state, **options)
+        table = as_table(X, len(forecast))
+        worst = GroupSearch(outcomes, kept, table, random_state, n_calibration).test
+        outcomes.dependence.warn_if_unknown(worst.p_value)
         report |= {"worst_group_error": worst.error, "worst_group_p_value": worst.p_value}
     return pd.Series(report)
 

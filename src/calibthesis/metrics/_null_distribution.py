@@ -60,7 +60,7 @@ def simulate_counts(
     rows: float,
     levels: Array,
     random_state: Seed,
-    n_calibration: int | None = None,
+    n_calibration: float | None = None,
     dof: float | None = None,
 ) -> Array:
     """Returns rank histograms of calibrated forecasts, shape (SIMULATIONS, K + 1).

@@ -83,8 +83,12 @@ def reduce_to_outcomes(
     time: Any = None,
     clusters: Any = None,
     n_calibration: int | None = None,
+    focus: Any = None,
 ) -> tuple[Outcomes, Any]:
-    """Returns the outcomes, and the index of the rows kept: all but those labelled −100."""
+    """Returns the outcomes, and the index of the rows kept: all but those labelled −100.
+
+    The class ``focus`` gets a column of its own, however many there are.
+    """
     outcomes: Outcomes
     kept: Any
     if n_calibration is not None:
@@ -95,5 +99,6 @@ def reduce_to_outcomes(
         raise ValueError("levels are for forecasts of numbers, not for a ClassForecast")
     else:
         codes = class_codes(y, forecast)
-        outcomes, kept = ClassOutcomes.of(codes[codes >= 0], forecast[codes >= 0]), codes >= 0
+        kept = codes >= 0
+        outcomes = ClassOutcomes.of(codes[kept], forecast[kept], focus)
     return replace(outcomes, dependence=Dependence.of(len(forecast), time, clusters)[kept]), kept

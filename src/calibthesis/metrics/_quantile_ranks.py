@@ -1,7 +1,7 @@
 """The rank of each observation among its forecast's quantiles, and the tests of those ranks."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,12 @@ from calibthesis.metrics._null_distribution import (
 )
 
 _TESTED_LEVELS = np.array([0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975])
+_CONFORMAL_GROUPS = 10  # that a recalibration is taken to have been fitted in
+
+
+class Faults(NamedTuple):
+    names: list[str]
+    of: Any = None  # the class that has them
 
 
 @dataclass(frozen=True)
@@ -66,10 +72,13 @@ class QuantileRanks:
         if not self.dependence:
             return simulate_counts(len(self), self.levels, random_state, n_calibration)
         design_effect = self.events().design_effect()
-        rows = len(self) / design_effect.effect.max()
         if not design_effect.known:
             return None
-        return simulate_counts(rows, self.levels, random_state, n_calibration, design_effect.dof)
+        effect = design_effect.effect.max()
+        fitted = n_calibration and n_calibration / effect
+        return simulate_counts(
+            len(self) / effect, self.levels, random_state, fitted, design_effect.dof
+        )
 
     def test(self, random_state: Seed, n_calibration: int | None = None) -> CalibrationTest:
         return self.test_against(self.simulate(random_state, n_calibration))
@@ -92,16 +101,29 @@ class QuantileRanks:
 
     def p_value(self, n_calibration: int | None = None) -> float:
         """Returns Simes's p-value over levels and intervals. A mean gap would hide the tails."""
-        return self.events().p_value(n_calibration)
+        events = self.events()
+        if n_calibration:
+            # A conformal rank is rounded away from the median, by up to one row of its group.
+            p = self.levels[self._tested()]
+            step = np.minimum(_CONFORMAL_GROUPS / n_calibration, np.minimum(p, 1 - p) / 2)
+            step, pairs = np.where(p < 0.5, -step, step), len(p) // 2
+            slack = np.append(step, step[::-1][:pairs] - step[:pairs])
+            excused = events.bias().clip(np.minimum(slack, 0), np.maximum(slack, 0))
+            events = replace(events, stated=events.stated + excused)
+        return events.p_value(n_calibration)
+
+    def _tested(self) -> Array:
+        """Returns the positions of the levels, nine at most, whose events are tested."""
+        if len(self.levels) <= len(_TESTED_LEVELS):
+            return np.arange(len(self.levels))
+        return np.unique(np.abs(self.levels[:, None] - _TESTED_LEVELS).argmin(axis=0))
 
     def events(self, recalibrated: bool = False) -> BinaryEvents:
         """Returns the events y ≤ Q_p at up to nine levels, and the intervals between them.
 
         With ``recalibrated``, each event's probability is its observed frequency.
         """
-        k = np.arange(len(self.levels))
-        if len(k) > len(_TESTED_LEVELS):
-            k = np.unique(np.abs(self.levels[:, None] - _TESTED_LEVELS).argmin(axis=0))
+        k = self._tested()
         pairs = len(k) // 2
         certain, possible = (ranks[:, None] <= k for ranks in (self.max_rank, self.min_rank))
         # A tied observation is spread evenly over the ranks that it could have.
@@ -122,7 +144,7 @@ class QuantileRanks:
             np.broadcast_to(stated, low.shape), low, high, fractional, kinds, self.dependence
         )
 
-    def faults(self) -> list[str]:
+    def faults(self) -> Faults:
         """Returns the names of the errors in location and in dispersion that matter.
 
         They are the intercept and the slope of a weighted least-squares line through the detrended
@@ -136,13 +158,14 @@ class QuantileRanks:
         regressors = np.column_stack([np.ones(len(z)), z]) * weights[:, None]
         intercept, slope = np.linalg.lstsq(regressors, (ndtri(observed) - z) * weights)[0]
         if self.regions:
-            return ["too wide" if intercept > 0 else "too narrow"]
+            return Faults(["too wide" if intercept > 0 else "too narrow"])
         names = [
             "too high" if intercept > 0 else "too low",
             "too wide" if slope > 0 else "too narrow",
         ]
         noise = 4 * np.sqrt(self.events().design_effect().effect.max() / len(self))
-        return dominant_faults(dict(zip(names, np.abs([intercept, slope]), strict=True)), noise)
+        sizes = dict(zip(names, np.abs([intercept, slope]), strict=True))
+        return Faults(dominant_faults(sizes, noise))
 
 
 def dominant_faults(sizes: dict[str, float], noise: float) -> list[str]:

@@ -10,6 +10,7 @@ from calibthesis._checks import LEVEL_TOLERANCE, Array
 from calibthesis.forecasts._base import Forecast, check_forecast, grid, observations
 from calibthesis.forecasts._class import ClassForecast
 from calibthesis.forecasts._joint import AnyForecast, JointForecast
+from calibthesis.forecasts._quantile import QuantileForecast
 from calibthesis.forecasts._rows import chunks
 from calibthesis.forecasts._sample import SampleForecast
 from calibthesis.metrics._class_scores import class_score, log_losses
@@ -167,7 +168,10 @@ def _interval(forecast: Forecast, coverage: float) -> Array:
 
 def _weighted_pinball(y: Array, forecast: Forecast, levels: Array, weights: Array) -> Array:
     def score(f: Forecast, y: Array) -> Array:
-        excess = f._quantile(levels[None]) - y[:, None]
+        if isinstance(f, QuantileForecast):
+            excess = f._scored_quantiles(levels) - y[:, None]
+        else:
+            excess = f._quantile(levels[None]) - y[:, None]
         return np.maximum(excess, 0) @ weights - excess @ (weights * levels)
 
     return by_chunks(score, forecast, y, width=len(levels))

@@ -1,8 +1,7 @@
 """The search for the region of the features where a forecast is worst calibrated."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,19 +9,28 @@ from numpy.typing import ArrayLike
 
 from calibthesis._checks import Array, as_count, as_probability, as_table
 from calibthesis._random import Seed, generator
-from calibthesis.metrics._binary_events import BinaryEvents
+from calibthesis.metrics._binary_events import combined_p_value
 from calibthesis.metrics._conditions import Condition, Conditions, conditions_on
-from calibthesis.metrics._null_distribution import bin_probabilities, p_value
+from calibthesis.metrics._label_scan import scan_labels
+from calibthesis.metrics._null_distribution import CalibrationTest, p_value
 from calibthesis.metrics._outcomes import Outcomes, SupportedForecast, reduce_to_outcomes
 from calibthesis.metrics._quantile_ranks import QuantileRanks
+from calibthesis.metrics._region_search import (
+    BeamSearch,
+    BoundaryFit,
+    Region,
+    Statistic,
+    has_pit_values,
+    polynomials,
+    region_mask,
+    split_fit,
+    terms_of,
+)
 
-_DEGREE = 4  # location, spread, skew and tails
-_NULL_MAXIMUM = 4.5  # about the largest statistic that a search finds in pure noise
-_BEAM_WIDTH = 8
-_MIN_ROWS = 10
+_MIN_ROWS, _MIN_FRACTION = 10, 0.05
 _MAX_SEARCHED = 50_000
-
-_Region: TypeAlias = dict[int, int]  # feature -> condition
+_LABELS_WEIGHT = 1 / 3  # in Bonferroni's correction; the search has the rest
+_SIGNIFICANCE = 0.05  # from which a region is taken to differ from the other rows
 
 
 @dataclass(frozen=True)
@@ -32,12 +40,13 @@ class WorstGroup:
     Attributes:
         description: The region in words, such as ``"age > 52 and smoker"``, or ``"all rows"``.
         mask: Whether each row is in the region, shape :math:`(n,)`.
-        error: The region's calibration error, on the rows that the search did not see.
+        error: The region's calibration error, on the rows that tested it.
         expected: The mean error of a calibrated forecast on that many rows.
         p_value: For the hypothesis that the forecast is calibrated in every region. It is NaN if
-            half of the rows have too few clusters or periods of time.
+            there are too few clusters or periods of time.
         faults: Which way the forecast errs there, in the words of :func:`diagnose`.
         features: The names of those that the description uses.
+        faulty_class: The class that has those faults, as in :class:`Diagnosis`.
     """
 
     description: str
@@ -48,18 +57,13 @@ class WorstGroup:
     faults: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     _conditions: tuple[Condition, ...] | None = field(default=None, repr=False)
+    faulty_class: Any = None
 
     def contains(self, X: Any) -> Array:
         """Returns whether each row of other features is in the region, shape :math:`(n,)`."""
         if self._conditions is None:
             raise ValueError("this group was stored without its conditions; search again")
-        table = as_table(X).rename(columns=str)
-        inside = np.ones(len(table), dtype=bool)
-        for condition in self._conditions:
-            if condition.feature not in table:
-                raise ValueError(f"X lacks the column {condition.feature!r}")
-            inside &= condition.holds(table[condition.feature])
-        return inside
+        return _mask(self._conditions, as_table(X))
 
 
 def worst_group(
@@ -68,7 +72,7 @@ def worst_group(
     X: Any,
     random_state: Seed = 0,
     *,
-    min_fraction: float = 0.05,
+    min_fraction: float | None = None,
     max_conditions: int = 2,
     levels: ArrayLike | None = None,
     n_calibration: int | None = None,
@@ -92,13 +96,18 @@ def worst_group(
     the largest standardised gap between the probability of an event and its frequency, as in
     :func:`diagnose`. With ``time`` or ``clusters``, the halves share no period and no cluster.
 
+    Every label of ten rows or more is also tested against the other rows, on all of them. So are
+    whole numbers, and the thresholds of a column with few values, such as a horizon. These tests
+    have a third of the error rate, and the search has the rest. Once a region is shown to differ,
+    its boundary is fitted again on all rows, and a condition that adds nothing is left out.
+
     Arguments:
         y: Observations, shape :math:`(n,)`.
         forecast: One distribution per row.
         X: Features, shape :math:`(n, d)`: numbers, text, dates and missing values. Nothing
             derived from ``y`` belongs here.
         random_state: Seeds the split, the ties and the simulation.
-        min_fraction: The least share of rows in a region.
+        min_fraction: The least share of rows in a region; by default 5%, but for a single label.
         max_conditions: The most features that a description may use.
         levels: As in :func:`calibration_error`.
         n_calibration: As in :func:`calibration_test`.
@@ -111,162 +120,172 @@ def worst_group(
         >>> X = pd.DataFrame({"smoker": np.arange(1000) % 4 == 0})
         >>> y = np.random.default_rng(0).normal(scale=np.where(X.smoker, 3, 1))
         >>> found = worst_group(y, GaussianForecast(np.zeros(1000), np.ones(1000)), X)
-        >>> found.description, found.p_value
-        ('smoker', 0.0005)
+        >>> found.description, found.p_value < 0.001
+        ('smoker', True)
     """
     outcomes, kept = reduce_to_outcomes(
         y, forecast, levels, random_state, time, clusters, n_calibration
     )
-    limits = (
-        as_probability(min_fraction, "min_fraction"),
+    search = GroupSearch(
+        outcomes,
+        kept,
+        as_table(X, len(forecast)),
+        random_state,
+        n_calibration,
+        None if min_fraction is None else as_probability(min_fraction, "min_fraction"),
         as_count(max_conditions, "max_conditions"),
     )
-    table = as_table(X, len(forecast))
-    worst, _ = search_groups(outcomes, kept, table, random_state, n_calibration, *limits)
-    outcomes.dependence.warn_if_unknown(worst.p_value)
-    return worst
+    outcomes.dependence.warn_if_unknown(search.test.p_value)
+    return search.described()[0]
 
 
-def search_groups(
-    outcomes: Outcomes,
-    kept: Any,
-    table: pd.DataFrame,
-    random_state: Seed,
-    n_calibration: int | None,
-    min_fraction: float = 0.05,
-    max_conditions: int = 2,
-) -> tuple[WorstGroup, Array]:
-    """Returns the worst group, and the positions in ``outcomes`` of the held-out rows."""
-    features = [conditions_on(str(name), column) for name, column in table.items()]
-    first, second = outcomes.dependence.halves(
-        len(outcomes), generator(random_state, "worst group")
-    )
-    searched = first[:_MAX_SEARCHED]
-    held_out = second if outcomes.dependence else np.concatenate([first[_MAX_SEARCHED:], second])
-    region, basis = {}, None
-    if isinstance(outcomes, QuantileRanks) and not outcomes.tied:
-        basis = _polynomials(outcomes.levels)
-        values, statistic = basis[outcomes.min_rank[searched]], _smooth_statistic
-    elif len(searched):
-        values, statistic = _bias_terms(outcomes[searched].events()), _max_standardised_bias
-    if len(searched):
-        seen = [Conditions(f.bins[kept][searched], f.membership, f.each) for f in features]
-        min_rows = max(_MIN_ROWS, min_fraction * len(searched))
-        region = _BeamSearch(seen, values, statistic, min_rows).run(max_conditions)
-    conditions = tuple(features[f].each[c] for f, c in sorted(region.items()))
-    description = " and ".join(map(str, conditions)) or "all rows"
-    mask, names = _mask(features, region, len(table)), tuple(c.feature for c in conditions)
+class GroupSearch:
+    """Finds and tests the worst group. ``outcomes`` are those of the ``kept`` rows of ``table``.
 
-    if not len(tested := outcomes[held_out[mask[kept][held_out]]]):
-        unknown = np.nan if outcomes.dependence else 1.0
-        return WorstGroup(
-            description, mask, np.nan, np.nan, unknown, (), names, conditions
-        ), held_out
-    if tested.dependence:
-        whole = outcomes[held_out].events().design_effect()
-        tested = replace(tested, dependence=replace(tested.dependence, fallback=whole))
-    if basis is None or not isinstance(tested, QuantileRanks):
-        test, p = tested.test(random_state, n_calibration), tested.p_value(n_calibration)
-    else:
-        simulated = tested.simulate(random_state, n_calibration)
-        test, p = tested.test_against(simulated), np.nan
-        if simulated is not None:  # per row, since dependent rows are simulated as fewer
-            sums = np.vstack([tested.counts()[0], simulated]) @ basis
-            statistics = np.linalg.norm(sums[:, 1:], axis=1) / sums[:, 0]
-            p = p_value(statistics[0], statistics[1:])
-    found = test.error, test.expected, p, tuple(tested.faults())
-    return WorstGroup(description, mask, *found, names, conditions), held_out
-
-
-def _bias_terms(events: BinaryEvents) -> Array:
-    """Returns each row's terms of the count, and of the events' bias bounds and variances."""
-    stated = events.stated
-    terms = events.lower_outcomes - stated, events.upper_outcomes - stated, stated * (1 - stated)
-    return np.column_stack([np.ones(len(stated)), *terms])
-
-
-def _max_standardised_bias(sums: Array) -> Array:
-    """Returns the largest standardised bias. The 1 keeps rare events from dominating."""
-    low, high, variance = np.split(sums[..., 1:], 3, axis=-1)
-    return (np.abs(np.clip(0, low, high)) / np.sqrt(variance + 1)).max(axis=-1)
-
-
-def _polynomials(levels: Array) -> Array:
-    """Returns discrete Legendre polynomials of the rank, orthonormal under calibration.
-
-    The first is the constant 1.
+    The columns of ``series`` are tested label by label, but not searched.
     """
-    root = np.sqrt(bin_probabilities(levels))[:, None]
-    midpoints = np.append(levels, 1) - bin_probabilities(levels) / 2
-    powers = np.polynomial.legendre.legvander(2 * midpoints - 1, min(_DEGREE, len(levels)))
-    basis = np.linalg.qr(root * powers)[0] / root
-    basis[:, 0] = 1
-    return basis
 
+    def __init__(
+        self,
+        outcomes: Outcomes,
+        kept: Any,
+        table: pd.DataFrame,
+        random_state: Seed,
+        n_calibration: int | None,
+        min_fraction: float | None = None,
+        max_conditions: int = 2,
+        series: tuple[str, ...] = (),
+    ) -> None:
+        self.outcomes, self.kept, self.table = outcomes, kept, table.rename(columns=str)
+        self.seed, self.n_calibration = random_state, n_calibration
+        self.min_fraction, self.max_conditions = min_fraction or _MIN_FRACTION, max_conditions
+        self.columns = [column for name, column in self.table.items() if name not in series]
+        self.features = [conditions_on(column.name, column) for column in self.columns]
+        self._search()
+        min_rows = max(_MIN_ROWS, (min_fraction or 0) * len(outcomes))
+        self._scan(min_rows)
 
-def _smooth_statistic(sums: Array) -> Array:
-    """Returns the root of Neyman's smooth statistic, from a region's sums of polynomials."""
-    return np.linalg.norm(sums[..., 1:], axis=-1) / np.sqrt(np.maximum(sums[..., 0], 1))
+    def described(self) -> tuple[WorstGroup, float]:
+        """Returns the group, and how much it differs from the other rows; 0 if not clearly."""
+        conditions, size = self.conditions, self.label_size
+        if self.region:
+            size = max(size, _contrast(self.outcomes[self.held_out], self.inside[self.held_out]))
+            if size and self.test.p_value < _SIGNIFICANCE:
+                conditions = self._refined()
+        mask = _mask(conditions, self.table)
+        rows = self.outcomes[mask[self.kept]]
+        faults, label = rows.faults() if len(rows) else ((), None)
+        description = " and ".join(map(str, conditions)) or "all rows"
+        test, names = self.test, tuple(condition.feature for condition in conditions)
+        found = test.error, test.expected, test.p_value, tuple(faults)
+        return WorstGroup(description, mask, *found, names, conditions, label), size
 
+    def _search(self) -> None:
+        """Chooses a region on one half of the rows, and tests it on the other."""
+        outcomes, rng = self.outcomes, generator(self.seed, "worst group")
+        first, second = outcomes.dependence.halves(len(outcomes), rng)
+        searched, unused = np.split(first, [_MAX_SEARCHED])
+        self.held_out = second if outcomes.dependence else np.concatenate([unused, second])
+        self.region = {}
+        if len(searched):
+            search = BeamSearch(*self._problem(self.features, searched))
+            self.region = search.run(self.max_conditions)
+        self.conditions = _conditions(self.features, self.region)
+        self.inside = region_mask(self.features, self.region, len(self.table))[self.kept]
+        self.test = self._tested(self.inside, self.held_out)
+        if self.n_calibration and self.inside.any():
+            # Both halves share the noise of each group's correction, and the search took the worst.
+            adjusted = np.minimum(self.test.p_value / self.inside.mean(), 1)
+            self.test = replace(self.test, p_value=float(adjusted))
 
-def _mask(features: list[Conditions], region: _Region, rows: int) -> Array:
-    mask = np.ones(rows, dtype=bool)
-    for feature, condition in region.items():
-        mask &= features[feature].mask(condition)
-    return mask
-
-
-@dataclass
-class _BeamSearch:
-    """A beam search over conjunctions, with each condition refitted given the others."""
-
-    features: list[Conditions]
-    values: Array  # (rows, terms); the first term is 1
-    statistic: Callable[[Array], Array]  # of the terms' sums over a region
-    min_rows: float
-
-    def run(self, max_conditions: int) -> _Region:
-        everything = range(len(self.features))
-        found = [{}, *self._refine({}, everything)]
-        # Starting points go by significance: a fault confined to an interaction is faint in
-        # any one feature, and the objective would prefer all rows to it.
-        beam = self._refine({}, everything, self.statistic)[:_BEAM_WIDTH]
-        for _ in range(max_conditions - 1):
-            grown = (self._refine(r, [f for f in everything if f not in r])[:1] for r in beam)
-            beam = [self._refit(region) for best in grown for region in best]
-            found += beam
-        return max(
-            found, key=lambda region: float(self._objective(self._sums(region), len(region)))
+    def _scan(self, min_rows: float) -> None:
+        """Tests every label, and takes the one that stands out if it beats the region."""
+        self.label_size = 0.0
+        labels = scan_labels(
+            self.outcomes, self.table.iloc[self.kept], self.n_calibration, min_rows
         )
+        if labels is None:
+            return
+        searched, scanned = (
+            self.test.p_value / (1 - _LABELS_WEIGHT),
+            labels.p_value / _LABELS_WEIGHT,
+        )
+        p = labels.p_value if np.isnan(searched) else min(searched, scanned, 1)
+        if (p if np.isnan(searched) else scanned) < _SIGNIFICANCE:
+            self.label_size = labels.size
+            values, statistic = terms_of(self.outcomes, slice(None))
+            masks = [_mask((side,), self.table)[self.kept] for side in labels.sides]
+            sums = np.array([mask @ values for mask in [*masks, self.inside]])
+            fits = split_fit(sums, values.sum(axis=0), statistic)
+            k = fits[:2].argmax()
+            if not (searched < _SIGNIFICANCE and fits[2] > fits[k]):
+                self.region, self.conditions = {}, (labels.sides[k],)
+                self.test = self._tested(masks[k], np.arange(len(self.outcomes)))
+        self.test = replace(self.test, p_value=p)
 
-    def _objective(self, sums: Array, conditions: int = 0) -> Array:
-        """Returns the search's objective, less half a standard error for each condition."""
-        rows = np.maximum(sums[..., 0], 1)
-        return (self.statistic(sums) - _NULL_MAXIMUM - conditions / 2) / rows**0.25
+    def _refined(self) -> tuple[Condition, ...]:
+        """Returns the region's conditions, fitted again on the rows of both halves."""
+        features, region = list(self.features), {}
+        for f, c in self.region.items():
+            features[f] = conditions_on(self.columns[f].name, self.columns[f], fine=True)
+            region[f] = features[f].each.index(self.features[f].each[c])
+        rows = generator(self.seed, "boundary").permutation(len(self.outcomes))[: 2 * _MAX_SEARCHED]
+        effect = self.outcomes[rows].events().design_effect().effect.mean()
+        fit = BoundaryFit(*self._problem(features, rows), effect)
+        region = fit.improved(region, self.max_conditions)
+        mask = region_mask(features, region, len(self.table))[self.kept]
+        same_fault = 2 * (mask & self.inside).sum() > min(mask.sum(), self.inside.sum())
+        return _conditions(features, region) if same_fault else self.conditions
 
-    def _sums(self, region: _Region) -> Array:
-        return self.values[_mask(self.features, region, len(self.values))].sum(axis=0)
+    def _problem(
+        self, features: list[Conditions], rows: Array
+    ) -> tuple[list[Conditions], Array, Statistic, float]:
+        """Returns the arguments of a search on these rows."""
+        seen = [replace(feature, bins=feature.bins[self.kept][rows]) for feature in features]
+        return seen, *terms_of(self.outcomes, rows), max(_MIN_ROWS, self.min_fraction * len(rows))
 
-    def _refit(self, region: _Region) -> _Region:
-        for feature in list(region):
-            others = {f: c for f, c in region.items() if f != feature}
-            region = self._refine(others, [feature])[0]
-        return region
+    def _tested(self, inside: Array, rows: Array) -> CalibrationTest:
+        """Returns the test of those of the rows that are inside a region."""
+        outcomes = self.outcomes
+        if not len(tested := outcomes[rows[inside[rows]]]):
+            return CalibrationTest(np.nan, np.nan, np.nan if outcomes.dependence else 1.0)
+        if tested.dependence:
+            whole = outcomes[rows].events().design_effect()
+            tested = replace(tested, dependence=replace(tested.dependence, fallback=whole))
+        # The region may have had a correction of its own, from its share of the calibration rows.
+        fitted = self.n_calibration and max(round(self.n_calibration * inside.mean()), 1)
+        if not isinstance(tested, QuantileRanks):
+            return tested.test(self.seed, fitted)
+        simulated = tested.simulate(self.seed, fitted)
+        test = tested.test_against(simulated)
+        if not has_pit_values(outcomes):
+            return replace(test, p_value=tested.p_value(fitted))
+        if simulated is None:
+            return test
+        sums = np.vstack([tested.counts()[0], simulated]) @ polynomials(tested.levels)
+        per_row = np.linalg.norm(sums[:, 1:], axis=1) / sums[:, 0]  # dependent rows count as fewer
+        return replace(test, p_value=p_value(per_row[0], per_row[1:]))
 
-    def _refine(self, region: _Region, features: Any, objective: Any = None) -> list[_Region]:
-        """Returns the region with each feature's best condition added to it, best first."""
-        rows = np.flatnonzero(_mask(self.features, region, len(self.values)))
-        columns = np.ascontiguousarray(self.values[rows].T)
-        ranked = []
-        for index in features:
-            feature = self.features[index]
-            bins, width = feature.bins[rows].astype(np.intp), feature.membership.shape[1]
-            sums = feature.membership @ np.column_stack(
-                [np.bincount(bins, c, width) for c in columns]
-            )
-            objectives = np.where(
-                sums[:, 0] >= self.min_rows, (objective or self._objective)(sums), -np.inf
-            )
-            if objectives.max() > -np.inf:
-                ranked.append((objectives.max(), region | {index: int(objectives.argmax())}))
-        return [refined for _, refined in sorted(ranked, key=lambda pair: -pair[0])]
+
+def _contrast(outcomes: Outcomes, inside: Array) -> float:
+    """Returns the largest difference between a group and the rest, or 0 if not significant."""
+    if inside.all() or not inside.any():
+        return 0.0
+    events = outcomes.events(recalibrated=True)
+    design_effect = events.design_effect()
+    differences, z_scores = events.contrast(inside, design_effect)
+    significant = combined_p_value(z_scores, design_effect) < _SIGNIFICANCE
+    return float(np.abs(differences).max()) if significant else 0.0
+
+
+def _conditions(features: list[Conditions], region: Region) -> tuple[Condition, ...]:
+    return tuple(features[f].each[c] for f, c in sorted(region.items()))
+
+
+def _mask(conditions: tuple[Condition, ...], table: pd.DataFrame) -> Array:
+    table, inside = table.rename(columns=str), np.ones(len(table), dtype=bool)
+    for condition in conditions:
+        if condition.feature not in table:
+            raise ValueError(f"X lacks the column {condition.feature!r}")
+        inside &= condition.holds(table[condition.feature])
+    return inside
