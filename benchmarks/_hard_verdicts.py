@@ -62,6 +62,12 @@ CASES = [
     ("25 depots, all true", "False alarms", 200, lambda r: rejected(cases.depots(r))),
     ("True weekly panel of 20 regions, given only `clusters`", "False alarms", 100, hub_rejected),
     (
+        "The same over 200 weeks, given `time`",
+        "False alarms",
+        100,
+        lambda r: rejected(case := cases.hub(r, weeks=200), time=case["X"].week),
+    ),
+    (
         "True chances of a rare event, rounded to two decimals",
         "False alarms",
         400,
@@ -103,6 +109,12 @@ CASES = [
         "It is named",
         40,
         lambda r: hub_blames("region = r0", r, held=0.63, first_region=0.39),
+    ),
+    (
+        "The same over 200 weeks",
+        "It is named",
+        20,
+        lambda r: hub_blames("region = r0", r, held=0.63, first_region=0.39, weeks=200),
     ),
     (
         "30 weeks: coverage falls from 90% to 62% with the horizon",

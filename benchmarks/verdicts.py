@@ -1,15 +1,11 @@
-"""How often ``metrics.diagnose`` rejects true forecasts and wrong ones. Nothing here is timed.
+"""How often ``metrics.diagnose`` rejects true forecasts and wrong ones. Nothing here is timed."""
 
-Given kinds of forecast as arguments, such as ``classes``, it keeps the stored rows of the others.
-"""
-
-import sys
 import warnings
 from itertools import product
 
 import pandas as pd
 from _hard_verdicts import hard_table
-from _harness import RESULTS, publish
+from _harness import publish
 from joblib import Parallel, delayed
 
 from calibthesis import metrics
@@ -42,7 +38,7 @@ def summary(found):
     true = found[found.fault == "none"].groupby(["dependence", "rows"], sort=False)
     columns = {
         "False alarms, mean": true.miscalibrated.mean(),
-        "Highest (target: 7%)": true.miscalibrated.max(),
+        "Highest": true.miscalibrated.max(),
         "Undecided": true.undecided.mean(),
     }
     for fault, name in {"shift": "a shift", "spread": "a wrong spread"}.items():
@@ -54,11 +50,7 @@ def summary(found):
 
 
 if __name__ == "__main__":
-    kinds = sys.argv[1:] or [kind for kind, _ in CASES]
-    cells = product([case for case in CASES if case[0] in kinds], DEPENDENCES, TRUE_RUNS, FAULTS)
+    cells = product(CASES, DEPENDENCES, TRUE_RUNS, FAULTS)
     found = pd.DataFrame(Parallel(-1)(delayed(rates)(*case, *rest) for case, *rest in cells))
-    if sys.argv[1:]:
-        stored = pd.read_csv(RESULTS / "verdicts.csv")
-        found = pd.concat([stored[~stored.kind.isin(kinds)], found], ignore_index=True)
     tables = [summary(found), *(table(found, dependence) for dependence in DEPENDENCES)]
     publish("verdicts", [*tables, hard_table(FIRST_SEED)], ["numpy", "scipy"], found)

@@ -30,6 +30,7 @@ parts:
       - file: classes
       - file: series
       - file: paths
+      - file: pruning
       - file: comparing
       - file: files
       - file: tables

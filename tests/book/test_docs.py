@@ -48,8 +48,10 @@ def test_the_guide_says_what_its_examples_show(tmp_path):
         return next(text for line, text in printed.items() if line.startswith(f"audit {file}"))
 
     assert "intervals are too narrow" in audit_of("forest_calibration")
-    assert "where area >" in audit_of("forest_calibration")
-    assert "price: consistent" in audit_of("corrected.csv")
+    assert re.search(
+        r"where age > \d+, the predictions are too high", audit_of("forest_calibration")
+    )
+    assert re.search(r"local: where age ≤ .* area ≤ .* too low\.", audit_of("corrected.csv"))
     assert re.search(r"miscalibrated .*\ncovered: (8[7-9]|9[0-3])%", "".join(printed.values()))
     assert "too narrow" in (tmp_path / "report.html").read_text("utf-8")
     assert "3 quantiles from 0.05 to 0.95" in audit_of("lightgbm_calibration")

@@ -521,6 +521,12 @@ def test_the_parts_of_a_total_are_no_features(rng):
     ]
 
 
+def test_a_label_that_cuts_the_target_as_the_forecast_does_is_no_leak(rng):
+    mean = np.sort(np.exp(rng.uniform(0, 12, 200)))
+    table = pd.DataFrame({"y": mean + rng.normal(size=200), "mean": mean, "std": 1})
+    assert list(loaded(table.assign(kind=np.repeat(["deaths", "cases"], 100))).features) == ["kind"]
+
+
 def test_a_strong_feature_stays_whether_or_not_the_model_saw_it(rng):
     size, group, noise = (
         np.exp(rng.uniform(0, 12, 500)),

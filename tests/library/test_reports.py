@@ -19,6 +19,8 @@ from calibthesis import (
     compare,
     metrics,
 )
+from calibthesis.cli import main
+from calibthesis.data import hard_cases
 from calibthesis.data.forecasters import noise
 
 LEVELS = [0.05, 0.25, 0.5, 0.75, 0.95]
@@ -52,6 +54,31 @@ def test_the_audit_and_diagnose_give_one_answer(rng, kind):
     assert found.verdict == "consistent"
     assert found.effective_rows < 500
     assert found.worst_group is None or found.worst_group.mask.shape == (1500,)
+
+
+def test_the_class_with_the_fault_is_named_and_drawn(rng):
+    report = audit(**hard_cases.understated_class(rng))
+    assert "The probability of class 3 is too low" in str(report)
+    assert "The share of 3, at each stated probability" in report.to_html()
+
+
+def test_a_class_of_probability_zero_is_named_by_its_row(rng, tmp_path, capsys):
+    p = rng.random(200)
+    table = pd.DataFrame({"y": rng.random(200) < p, "prob": p})
+    table.loc[7] = True, 0
+    report = audit(table.y, ClassForecast(table.prob))
+    assert (report.faults, report.to_dict()["impossible_rows"]) == (["impossible"], [7])
+    table.to_csv(tmp_path / "saved.csv", index=False)
+    main(["audit", str(tmp_path / "saved.csv"), "--target", "y"])
+    assert "had probability 0, in row 9." in capsys.readouterr().out  # after the header, from 1
+
+
+def test_crossed_quantiles_are_scored_as_saved(rng):
+    y, q = rng.normal(size=100), np.tile([1.0, -1.0], (100, 1))
+    errors = y[:, None] - q
+    pinball = np.maximum([0.1, 0.9] * errors, [-0.9, -0.1] * errors).mean()
+    found = audit(y, QuantileForecast(q, [0.1, 0.9])).to_dict()
+    assert found["check_score"] == pytest.approx(pinball)
 
 
 def test_text_json_and_page_say_the_same(rng):

@@ -73,6 +73,7 @@ def _audit(saved: files.Predictions, options: Namespace) -> Audit:
         random_state=options.seed,
     )
     report.title, report.notes = f"Audit of {options.file.name}", [*saved.notes]
+    report._name_rows(saved.file_rows)
     report.summary = f"{report.summary.removesuffix('.')}: {saved.description}."
     return report
 

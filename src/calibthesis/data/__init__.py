@@ -6,4 +6,5 @@
 - ``pretrained``: models from the Hugging Face hub or a folder.
 - ``synthetic``: regression problems with a known distribution.
 - ``forecasters``: simulated forecasts, true or with a known fault.
+- ``hard_cases``: simulated cases in which a verdict or a comparison is easily wrong.
 """

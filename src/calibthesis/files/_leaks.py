@@ -78,7 +78,10 @@ def _of_numbers(X: pd.DataFrame, y: Array, forecast: Any, points: Array) -> set[
             if 0 <= _gap(x, (y > median)[y != median]) <= x.std() / 20:
                 found.add(str(name))
     beyond = np.hstack([gaps, np.maximum(-gaps, gaps[:, ::-1])])  # a quantile, or an interval
-    found |= {name for name, own in _codes(X).items() if _bins(own, y) or _flags(own, beyond)}
+    for name, own in _codes(X).items():
+        foreseen = np.sum(own[np.argsort(median)] != own[np.argsort(y)]) < _LEAST
+        if (_bins(own, y) and not foreseen) or _flags(own, beyond):
+            found.add(name)
     return found | _summands(X.drop(columns=[*found]), y)
 
 

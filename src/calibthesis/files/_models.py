@@ -168,9 +168,12 @@ def _share_rows(
         found, count = positions(shared, codes[source]), len(source.table)
         rows[source.name] = np.flatnonzero(found >= 0)
         if left := count - len(source.table.keep(usable[source]).keep(found[found >= 0])):
+            lacking = [s.name for s in complete if not np.isin(codes[source], codes[s]).all()]
+            causes = [f"a forecast by {' or '.join(lacking)}"] if lacking else []
+            causes += ["an observation or a forecast"] if not usable[source].all() else []
             source.table.notes.append(
-                f"{counted(left, 'row was')} left out, of {count:,}, for lack of an observation or "
-                "of some model's forecast"
+                f"{counted(left, 'row was')} left out, of {count:,}, "
+                f"for lack of {', or of '.join(causes or ['a match'])}"
             )
         check_observations(source, complete[0], rows[source.name])
     notes += how

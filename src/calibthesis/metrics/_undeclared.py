@@ -132,7 +132,7 @@ def _excess_variance(
     codes, uniques = pd.factorize(labels, sort=True)
     count = len(uniques)
     residuals = residuals.clip(*np.quantile(residuals, [0.005, 0.995], axis=0))
-    series = np.ascontiguousarray(residuals.T / residuals.std(axis=0).clip(1e-300)[:, None])
+    series = np.ascontiguousarray(residuals.T / residuals.std(axis=0).clip(1e-100)[:, None])
     trimmed = max(min(_TRIMMED, count // 7), count // 25)
 
     def log_variance(codes: Array) -> float:

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibthesis._checks import as_count, as_grid, as_matrix, check_choice, check_rows, from_tensor
+from calibthesis._checks import (
+    Array,
+    as_count,
+    as_grid,
+    as_matrix,
+    check_choice,
+    check_rows,
+    from_tensor,
+)
 from calibthesis._random import Seed
 from calibthesis.forecasts import ClassForecast, JointForecast
 from calibthesis.forecasts._base import check_forecast
@@ -87,6 +95,11 @@ class Audit(Report):
         for message in corrected.warnings:
             warnings.warn(message, stacklevel=2)
         return corrected.forecast
+
+    def _name_rows(self, file_rows: Array) -> None:
+        """Has the report call each row by its number in a file, and not by its position."""
+        for target in self._targets:
+            target.found.file_rows = file_rows
 
     def _fields(self) -> dict[str, Any]:
         each = [

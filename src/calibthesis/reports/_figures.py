@@ -34,11 +34,12 @@ class Picture(NamedTuple):
 def audit_figures(found: Findings) -> Iterator[Picture]:
     rows, seed, worst = found.rows, found.seed, found.worst
     y, forecast = rows.y, rows.forecast
-    caption = sentence("reliability_caption", rows, found.focus)
-    yield reliability(rows, seed, "Reliability curve", caption, of=found.focus)
+    caption = sentence("reliability_caption", rows, found.event.label)
+    yield reliability(rows, seed, "Reliability curve", caption, of=found.event.label)
     if worst and "local" in found.diagnosis.faults:
-        title, caption = "Reliability in the worst group", sentence("group_caption", worst)
-        yield reliability(rows[worst.mask], seed, title, caption, of=found.focus, color=RED)
+        title, label = "Reliability in the worst group", found.group_event.label
+        caption = sentence("group_caption", worst, label)
+        yield reliability(rows[worst.mask], seed, title, caption, of=label, color=RED)
     if rows.time is not None:
         title = "Frequency over time" if rows.is_classes else "Coverage over time"
         yield _picture(title, sentence("time_caption", found), partial(_over_time, found))

@@ -10,9 +10,11 @@ from calibthesis import metrics
 from calibthesis._checks import LEVEL_TOLERANCE, Array
 from calibthesis._random import Seed, generator
 from calibthesis.forecasts import QuantileForecast, SampleForecast
+from calibthesis.forecasts._quantile import as_given
 from calibthesis.metrics._dependence import Dependence, periods
 from calibthesis.metrics._diagnose import diagnose_screened
 from calibthesis.metrics._evaluation_set import EvaluationSet
+from calibthesis.metrics._quantile_ranks import Faults
 from calibthesis.metrics._scores import paired
 
 _COVERAGES = (0.5, 0.8, 0.9, 0.95)
@@ -34,6 +36,7 @@ class Event:
 
     stated: Array
     happened: Array
+    label: Any = None  # the class that it is about; None for the top label, or for an interval
 
     def rates(self, rows: Any) -> tuple[float, float]:
         """Returns the mean stated probability and the observed frequency in some rows."""
@@ -46,15 +49,28 @@ class Findings:
     seed: Seed
     diagnosis: metrics.Diagnosis
     measures: dict[str, float]  # named as by metrics.evaluate
-    event: Event  # whose rate is shown by group and by period
+    event: Event  # whose rate is shown by period
     intervals: list[Interval] = field(default_factory=list)
     classes: pd.DataFrame | None = None
-    focus: Any = None  # the class that the event is about; None for the top label
-    faults_elsewhere: list[str] = field(default_factory=list)  # outside a faulty group
+    elsewhere: Faults = field(default_factory=lambda: Faults([]))  # outside a faulty group
+    file_rows: Array | None = None  # each row's number in its file, if it came from one
 
     @property
     def worst(self) -> metrics.WorstGroup | None:
         return self.diagnosis.worst_group
+
+    @property
+    def group_event(self) -> Event:
+        """The event whose rate is shown inside the worst group and outside it."""
+        if self.rows.is_classes and self.worst:
+            return _class_event(self.rows, self.worst.faulty_class)
+        return self.event
+
+    @property
+    def impossible_rows(self) -> list[int]:
+        """The rows whose class had probability 0: their numbers in the file, or else positions."""
+        positions = [*self.diagnosis.impossible_rows]
+        return positions if self.file_rows is None else self.file_rows[positions].tolist()
 
     @property
     def dependence(self) -> Dependence:
@@ -129,6 +145,8 @@ class Findings:
                 result["worst_group_coverage"] = self.event.rates(worst.mask)[1]
         if self.classes is not None:
             result["classes"] = self.classes.reset_index().to_dict("records")
+            result["faulty_class"] = self.diagnosis.faulty_class
+            result["impossible_rows"] = self.impossible_rows
         return result | {
             "periods": [{"stated": stated, "observed": seen} for stated, seen in self.periods],
             "intervals": [asdict(interval) for interval in self.intervals],
@@ -143,18 +161,22 @@ def examine(
     """Returns the diagnosis of a forecast, with its scores and its coverage."""
     options = rows.dependence | {"n_calibration": n_calibration}
     diagnosis = diagnose_screened(rows, seed, significance, n_calibration)
-    measure = _of_classes if rows.is_classes else _of_regions if rows.is_joint else _of_numbers
-    found = Findings(rows, seed, diagnosis, **measure(rows, seed, options))
+    if rows.is_classes:
+        measured = _of_classes(rows, seed, options, diagnosis.faulty_class)
+    else:
+        measured = (_of_regions if rows.is_joint else _of_numbers)(rows, seed, options)
+    found = Findings(rows, seed, diagnosis, **measured)
     if "local" in diagnosis.faults and found.worst:
         rest = replace(rows, non_features=tuple(rows.X))[~found.worst.mask]
-        faults = diagnose_screened(rest, seed).faults
-        found.faults_elsewhere = [name for name in faults if name not in ("crossed", "drifting")]
+        others = diagnose_screened(rest, seed)
+        names = [f for f in others.faults if f not in ("crossed", "drifting", "impossible")]
+        found.elsewhere = Faults(names, others.faulty_class)
     return found
 
 
 def _of_numbers(rows: EvaluationSet, seed: Seed, options: dict[str, Any]) -> dict[str, Any]:
     y, forecast = rows.y, rows.forecast
-    measures = metrics.evaluate(y, forecast, random_state=seed, **options).to_dict()
+    measures = metrics.evaluate(y, as_given(forecast), random_state=seed, **options).to_dict()
     if isinstance(forecast, QuantileForecast):
         measures["weighted_interval_score"] = 2 * measures["check_score"]
     intervals = [
@@ -177,19 +199,24 @@ def _of_regions(rows: EvaluationSet, seed: Seed, options: dict[str, Any]) -> dic
     return {"measures": measures, "event": event, "intervals": regions}
 
 
-def _of_classes(rows: EvaluationSet, seed: Seed, options: dict[str, Any]) -> dict[str, Any]:
+def _of_classes(
+    rows: EvaluationSet, seed: Seed, options: dict[str, Any], faulty_class: Any
+) -> dict[str, Any]:
     y, forecast = rows.y, rows.forecast
-    p, labels = forecast.probabilities, forecast.classes
-    if len(labels) == 2:
-        event, focus = Event(p[:, 1], y == labels[1]), labels.tolist()[1]
-    else:
-        event, focus = Event(p.max(axis=1), y == labels[p.argmax(axis=1)]), None
     return {
         "measures": metrics.evaluate(y, forecast, random_state=seed, **options).to_dict(),
-        "event": event,
+        "event": _class_event(rows, faulty_class),
         "classes": metrics.class_calibration(y, forecast, seed, **options),
-        "focus": focus,
     }
+
+
+def _class_event(rows: EvaluationSet, label: Any) -> Event:
+    """Returns the event that a class comes. Without one, it is the second of two, or the top."""
+    p, labels = rows.forecast.probabilities, rows.forecast.classes.tolist()
+    label = labels[1] if len(labels) == 2 else label
+    if label not in labels:
+        return Event(p.max(axis=1), rows.y == rows.forecast.classes[p.argmax(axis=1)])
+    return Event(p[:, labels.index(label)], rows.y == label, label)
 
 
 def _coverages(forecast: Any) -> dict[float, str | None]:

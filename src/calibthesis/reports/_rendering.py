@@ -96,6 +96,6 @@ def _environment() -> Environment:
         "p": lambda value: "p < 0.001" if value < 0.001 else f"p = {value:.2g}",
         "capital": capital,
     }
-    environment.tests["nan"] = math.isnan
+    environment.tests |= {"nan": math.isnan, "finite": math.isfinite}
     environment.globals |= {"say": say, "SCORES": SCORES, "version": version("calibthesis")}
     return environment
