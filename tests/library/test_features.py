@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 
 from calibthesis import GaussianForecast, metrics
 from calibthesis._training.features import Encoder, as_features
-from calibthesis.quantile import MAQRRegressor, NeuralQuantileRegressor
+from calibthesis.quantile import AutoQuantileRegressor, MAQRRegressor, NeuralQuantileRegressor
 
 ORDERED = {
     "decimal": lambda n: [Decimal(int(v)) for v in n],
@@ -76,3 +76,20 @@ def test_polars_and_arrow_frames_are_read_like_numpy_backed_ones(rng, convert):
     model = NeuralQuantileRegressor(max_epochs=2)
     first, second = (model.fit(t, y).predict(t) for t in (convert(X), X))
     assert np.array_equal(first, second)
+
+
+@pytest.mark.parametrize("count", [2, 100, 101, 200, 201, 202, 456, 5000])
+def test_no_two_labels_are_encoded_alike(count):
+    labels = pd.DataFrame({"c": [f"shop {k}" for k in range(count)]})
+    encoder = Encoder(pd.concat([labels, labels]), allow_nan=True)
+    encoded = encoder(pd.concat([labels, pd.DataFrame({"c": ["unseen"]})]))
+    assert len(np.unique(encoded, axis=0)) == count + 1
+    assert encoded.shape[1] <= min(count, 200 + np.log2(count) + 1)
+
+
+def test_each_of_many_labels_gets_its_own_forecast(rng):
+    labels, means = pd.DataFrame({"c": [f"shop {k}" for k in range(260)]}), rng.normal(0, 30, 260)
+    rows = np.arange(260).repeat(4)
+    model = AutoQuantileRegressor(cv=2, max_epochs=1)
+    model.fit(labels.iloc[rows], rng.normal(means[rows]), groups=np.arange(len(rows)) % 2)
+    assert np.abs(model.predict(labels) - means).max() < 5

@@ -8,7 +8,7 @@ from sklearn.utils import check_array
 
 from calibthesis._checks import Array, as_table
 
-_MAX_CATEGORIES = 100
+_MAX_ONE_HOT = 200  # categories of one column
 
 
 def as_features(X: Any, allow_nan: bool) -> pd.DataFrame:
@@ -24,7 +24,7 @@ def as_features(X: Any, allow_nan: bool) -> pd.DataFrame:
 class Encoder:
     """One-hot encodes categories, expands dates into calendar features, and imputes numbers.
 
-    A missing category is a category of its own, and a rare or unseen one is all zeros. A missing
+    A missing category is a category of its own, and one seen once or never is all zeros. A missing
     number, where allowed, gets median imputation and a missing-indicator column.
     """
 
@@ -32,7 +32,7 @@ class Encoder:
         self.allow_nan = allow_nan
         self.dates = [c.dtype if c.dtype.kind == "M" else None for _, c in table.items()]
         self.labels = [
-            None if column.dtype.kind in "biufmM" else _frequent_categories(column)
+            None if column.dtype.kind in "biufmM" else _repeated_categories(column)
             for _, column in table.items()
         ]
         numbers = pd.DataFrame(self._to_matrix(table))
@@ -51,9 +51,7 @@ class Encoder:
             table.items(), self.labels, self.dates, strict=True
         ):
             if labels is not None:
-                blocks.append(
-                    labels.get_indexer(_as_strings(column))[:, None] == np.arange(len(labels))
-                )
+                blocks.append(_category_features(labels.get_indexer(as_strings(column)), labels))
                 continue
             try:
                 block = (
@@ -79,6 +77,17 @@ def _as_floats(column: pd.Series) -> Array:
     return pd.to_numeric(column).to_numpy(dtype=np.float64, na_value=np.nan)
 
 
+def _category_features(ranks: Array, labels: pd.Index) -> Array:
+    """Returns one-hot columns for the most frequent labels, and a binary code for the others.
+
+    So no two labels are encoded alike, and a million of them need only twenty columns more.
+    """
+    one_hot = ranks[:, None] == np.arange(min(len(labels), _MAX_ONE_HOT))
+    codes = (ranks + 1 - _MAX_ONE_HOT).clip(0)
+    bits = np.arange(max(len(labels) - _MAX_ONE_HOT, 0).bit_length())
+    return np.hstack([one_hot, (codes[:, None] >> bits & 1).astype(bool)])
+
+
 def _date_features(column: pd.Series, fitted_dtype: Any) -> Array:
     """Returns the seconds since 1970, day of the year, day of the week and hour, shape (n, 4)."""
     dates = pd.to_datetime(column).dt
@@ -89,16 +98,16 @@ def _date_features(column: pd.Series, fitted_dtype: Any) -> Array:
     return np.column_stack([_as_floats(part) for part in parts])
 
 
-def _as_strings(column: pd.Series) -> pd.Series:
+def as_strings(column: pd.Series) -> pd.Series:
     """Returns categories as strings. A NaN turns integers into floats, so 1.0 becomes ``1``."""
     labels = column.astype(object).where(column.notna(), "")
     return labels.map(lambda v: str(v).removesuffix(".0") if isinstance(v, float) else str(v))
 
 
-def _frequent_categories(column: pd.Series) -> pd.Index:
-    """Returns the categories that get a one-hot column, most frequent first."""
+def _repeated_categories(column: pd.Series) -> pd.Index:
+    """Returns the categories that are encoded, most frequent first."""
     counts = (
-        _as_strings(column).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        as_strings(column).value_counts().sort_index().sort_values(ascending=False, kind="stable")
     )
     repeated = counts[counts > 1]  # a label seen once is an identifier
-    return (repeated if len(repeated) else counts[:1]).index[:_MAX_CATEGORIES]
+    return (repeated if len(repeated) else counts[:1]).index

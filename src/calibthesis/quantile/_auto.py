@@ -83,8 +83,9 @@ class AutoQuantileRegressor(Regressor):
     Features that are no more important to a forest than permuted ones are dropped for every model
     but the smooth network, unless there are over 10,000 rows or the folds run forward in time.
 
-    A DataFrame may hold text, dates, missing values, and categories not seen in training. The 100
-    most frequent categories of each column are one-hot encoded.
+    A DataFrame may hold text, dates, missing values, and categories not seen in training. The 200
+    most frequent categories of a column are one-hot encoded, and each of the others that occurs
+    twice gets a binary code of its own.
 
     Arguments:
         cv: A number of shuffled folds, a splitter such as ``TimeSeriesSplit()``, or a list of
