@@ -1,6 +1,5 @@
 import json
 import pickle
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -172,9 +171,10 @@ def test_a_saved_model_reads_and_predicts_as_the_run_that_saved_it(rows):
     [
         (lambda good: good[:-1], "truncated or damaged"),
         (lambda good: good[:20], "truncated or damaged"),
-        (lambda good: good[:40] + b"?" + good[41:], "truncated or damaged"),
-        (lambda good: good.replace(b"model 1", b"model 2"), "version 2"),
-        (lambda good: good[:20] + zlib.compress(b"cgone\nModel\n."), "cannot be loaded here"),
+        (lambda good: good[:90] + b"?" + good[91:], "truncated or damaged"),
+        (lambda good: good.replace(b"model 2", b"model 3"), "version 3"),
+        (lambda good: good, "holds no model"),
+        (lambda good: good.replace(b"model 2", b"model 1"), "truncated or damaged"),
         (lambda good: pickle.dumps([]), "not a model"),
         (lambda good: b"", "not a model"),
     ],

@@ -1,17 +1,11 @@
-"""The file of ``forecast --save``: a line that gives its version, and then a compressed pickle."""
+"""What ``forecast --save`` keeps: the model, and how to read new rows for it."""
 
-import pickle
-import re
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from calibthesis._checks import Array
 from calibthesis.files._features import FeatureSchema
-
-_VERSION = 1
-_HEADER = re.compile(rb"calibthesis model (\d{1,9})\n")
 
 
 @dataclass
@@ -24,29 +18,19 @@ class SavedModel:
 
 
 def encode_saved_model(model: SavedModel) -> bytes:
-    fields = vars(model) | {"inputs": vars(model.inputs)}
-    return b"calibthesis model %d\n" % _VERSION + zlib.compress(pickle.dumps(fields), 1)
+    from calibthesis.quantile._saving import encode_fields  # it loads torch
+
+    return encode_fields(vars(model) | {"inputs": vars(model.inputs)})
 
 
 def read_saved_model(path: Path) -> SavedModel:
-    """Returns the model, unpickling nothing until the header and the checksum have passed."""
+    from calibthesis.quantile._saving import read_fields
+
+    fields = read_fields(path)
     try:
-        with path.open("rb") as file:
-            header = _HEADER.fullmatch(file.readline(40))
-            if not header:
-                raise ValueError(f"{path}: it is not a model that forecast --save wrote")
-            if (version := int(header[1])) != _VERSION:
-                raise ValueError(
-                    f"{path}: its format is version {version}, but this calibthesis reads version "
-                    f"{_VERSION}; upgrade calibthesis, or fit the model again"
-                )
-            content = zlib.decompress(file.read())
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror or error}") from None
-    except zlib.error:
-        raise ValueError(f"{path}: it is truncated or damaged; copy or save it again") from None
-    try:
-        fields = pickle.loads(content)
         return SavedModel(**fields | {"inputs": FeatureSchema(**fields["inputs"])})
-    except Exception as error:  # other versions of the libraries can make a pickle raise anything
-        raise ValueError(f"{path}: it cannot be loaded here ({error}); fit it again") from None
+    except (KeyError, TypeError):
+        raise ValueError(
+            f"{path}: it does not say how to read a table, as a file of forecast --save does; "
+            "open it in Python, with calibthesis.quantile.load_model"
+        ) from None

@@ -9,6 +9,8 @@
   their quantiles, ``_shrinkage`` narrows the intervals, and ``_screening`` selects features.
 - ``_trees``, ``_boosting``: extra trees, and gradient boosting with early stopping.
 - ``_backtest``: expanding-window evaluation on time-ordered rows.
+- ``_saving``: model files; ``_archive`` is their format, ``_plain_trees`` holds their trees, and
+  ``_pickled`` reads those of format 1.
 """
 
 from calibthesis._training.neural import fit_stacked
@@ -18,6 +20,7 @@ from calibthesis.quantile._backtest import Backtest, backtest
 from calibthesis.quantile._losses import calibration_loss, interval_loss, pinball_loss
 from calibthesis.quantile._maqr import MAQRRegressor
 from calibthesis.quantile._neural import NeuralQuantileRegressor
+from calibthesis.quantile._saving import load_model, save_model
 from calibthesis.quantile._stacks import QuantileEnsemble, QuantileSearch
 
 __all__ = [
@@ -32,6 +35,8 @@ __all__ = [
     "check_scorer",
     "fit_stacked",
     "interval_loss",
+    "load_model",
     "pinball_loss",
     "predict_forecast",
+    "save_model",
 ]

@@ -9,6 +9,7 @@ from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 
 from calibthesis._checks import Array
 from calibthesis._training.threads import OPENMP
+from calibthesis.quantile._plain_trees import Forest
 
 
 class Boosting(HistGradientBoostingRegressor):
@@ -62,11 +63,13 @@ def fit_forest(model: Any, x: Array, y: Array) -> Any:
         return model.fit(x, y)
 
 
-def tree_predictions(forest: ExtraTreesRegressor, x: Array) -> Array:
+def tree_predictions(forest: ExtraTreesRegressor | Forest, x: Array) -> Array:
     """Returns each tree's prediction, shape (n, trees).
 
     A fully grown tree answers with one training target, so these are draws from the distribution
     that a quantile regression forest estimates.
     """
+    if isinstance(forest, Forest):
+        return forest.trees.each(x)
     x = np.ascontiguousarray(x, dtype=np.float32)
     return np.column_stack([tree.predict(x, check_input=False) for tree in forest.estimators_])

@@ -25,12 +25,7 @@ def add_forecast_options(parser: ArgumentParser) -> None:
     parser.add_argument("--new", type=Path, metavar="FILE", help="rows to forecast")
     parser.add_argument("--out", type=Path, metavar="FILE", help="where they go")
     parser.add_argument("--save", type=Path, metavar="MODEL", help="where to keep the fitted model")
-    parser.add_argument(
-        "--model",
-        type=Path,
-        metavar="MODEL",
-        help="a model from --save. Loading one can run code, so use only files that you trust",
-    )
+    parser.add_argument("--model", type=Path, metavar="MODEL", help="a model from --save")
     parser.add_argument("--time", metavar="COL", help="validate on later rows than are trained on")
     parser.add_argument("--group", metavar="COL", help="validate on groups not trained on")
     add_levels(
