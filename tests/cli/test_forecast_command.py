@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,7 @@ def test_an_interrupted_fit_writes_nothing(rows, monkeypatch):
         (1999, [], 10),
         (2000, [], 5),
         (100, ["--group", "shop"], 7),
-        (100, ["--time", "day"], 5),
+        (100, ["--time", "day", "--no-series"], 5),
     ],
 )
 def test_small_tables_get_more_folds(rows, monkeypatch, count, options, folds):
@@ -91,15 +92,72 @@ def test_with_time_the_backtest_is_shown_and_corrects_new_rows(rows, rng, capsys
     table = pd.DataFrame({"t": np.arange(300), "x": x, "y": rng.normal(x + level, 0.5)})
     table[:240].sample(frac=1, random_state=0).to_csv("train.csv", index=False)
     table[240:].to_csv("new.csv", index=False)
-    assert main([*COMMAND, "--out", "out.csv", "--time", "t", "--save", "m"]) == 0
+    assert main([*COMMAND, "--out", "out.csv", "--time", "t", "--no-series", "--save", "m"]) == 0
     printed = capsys.readouterr()
     assert "These 120 rows were forecast from earlier ones alone" in printed.out
+    assert "for the earlier targets' own quantiles" in printed.out
     assert "miscalibrated" in printed.out
     assert not printed.err  # no progress bars
     out = pd.read_csv("out.csv")
     assert out.y.between(out["q0.05"], out["q0.95"]).mean() >= 0.75
     assert main(["forecast", "--model", "m", "--new", "new.csv", "--out", "later.csv"]) == 0
     assert pd.read_csv("later.csv").equals(out)
+
+
+def monthly(rng, count):
+    """Five years of rising, seasonal series of very unlike size."""
+    step, shop = np.divmod(np.arange(60 * count), count)
+    usual = rng.lognormal(8, 1.5, count)[shop] * (1 + 0.02 * step)
+    usual *= 1 + 0.2 * np.sin(step * np.pi / 6 + shop)
+    month = pd.date_range("2020-01-01", periods=60, freq="MS")[step]
+    rows = pd.DataFrame({"month": month, "shop": shop, "y": usual * rng.normal(1, 0.03, len(step))})
+    rows[step < 48].sample(frac=1, random_state=0).to_csv("train.csv", index=False)
+    rows[step >= 48].to_csv("new.csv", index=False)
+    return rows
+
+
+def test_each_of_147_series_gets_its_own_forecast(rows, rng, capsys):
+    monthly(rng, 147)
+    assert main([*COMMAND, "--out", "out.csv", "--time", "month"]) == 0
+    found = "Found 147 series by shop. A step is one month, with a season of 12 steps."
+    assert found in capsys.readouterr().out
+    out = pd.read_csv("out.csv")
+    assert (out["q0.5"] / out.y).between(0.75, 1.25).all()
+
+
+def test_rising_seasonal_series_are_covered_and_beat_last_year(rows, rng, capsys):
+    last_year = monthly(rng, 10).y.to_numpy()[-240:-120]
+    assert main([*COMMAND, "--out", "out.csv", "--time", "month", "--series", "SHOP"]) == 0
+    printed, out = capsys.readouterr().out, pd.read_csv("out.csv")
+    assert "up to 12 steps ahead" in printed
+    own, naive = re.search(r"Check score (\S+), against (\S+) for the naive", printed).groups()
+    assert float(own) < float(naive)
+    assert out.y.between(out["q0.05"], out["q0.95"]).mean() == pytest.approx(0.9, abs=0.08)
+    assert (out["q0.5"] - out.y).abs().mean() < (last_year - out.y).abs().mean() / 2
+
+
+def test_a_saved_series_model_looks_as_far_ahead_as_each_run_asks(rows, rng, capsys):
+    monthly(rng, 3)
+    assert main([*COMMAND, "--out", "a.csv", "--time", "month"]) == 0
+    assert main(["forecast", "train.csv", "--target", "y", "--time", "month", "--save", "m"]) == 0
+    later = ["forecast", "--model", "m", "--new", "new.csv", "--out", "b.csv"]
+    assert main(later) == 0
+    assert Path("a.csv").read_bytes() == Path("b.csv").read_bytes()
+    Path("new.csv").write_text("month,shop\n2024-03-01,1\n2024-01-01,7")
+    capsys.readouterr()
+    assert main(later) == 0
+    printed = capsys.readouterr().out
+    assert "up to 3 steps ahead" in printed
+    assert "No earlier value of the series is known for 1 new row" in printed
+    assert pd.read_csv("b.csv")["q0.5"][0] == pytest.approx(pd.read_csv("a.csv")["q0.5"][7])
+
+
+def test_events_are_not_taken_for_series(rows, features, rng, capsys):
+    rows["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(4e6, size=120), "s")
+    rows.to_csv("train.csv", index=False)
+    assert main(["forecast", "train.csv", "--target", "y", "--time", "day", "--save", "m"]) == 130
+    assert "Found no regular series" in capsys.readouterr().out
+    assert features[-2:] == ["the hour of day", "the day of week of day"]
 
 
 @pytest.fixture
@@ -123,13 +181,15 @@ def features(monkeypatch):
         (pd.date_range("2024-01-01", periods=120, freq="h"), ["hour"]),
         (pd.date_range("2024-01-01", periods=120, freq="D"), ["day of week"]),
         (pd.date_range("2024-01-01", periods=120, freq="W"), ["day of year"]),
+        (pd.date_range("2024-01-01", periods=120, freq="MS"), ["day of year"]),
+        (pd.date_range("2024-01-01", periods=120, freq="YE"), []),
     ],
 )
 def test_time_gives_only_the_cycles_that_have_come_round(rows, features, times, parts):
     table = pd.DataFrame({"t": times, "y": rows.y})
     table.to_csv("train.csv", index=False)
     table.to_csv("new.csv", index=False)
-    assert main([*COMMAND, "--out", "out.csv", "--time", "t"]) == 130
+    assert main([*COMMAND, "--out", "out.csv", "--time", "t", "--no-series"]) == 130
     assert features == ([f"the {part} of t" for part in parts] or ["constant"])
 
 
@@ -215,6 +275,13 @@ def test_missing_options_are_named(capsys, options, missing):
         ("x\n1", "--time g", "--time takes dates or numbers"),
         ("x,g\n1,a", "--time one", "more distinct times"),
         ("x\n1", "--time y", "is the target"),
+        ("x\n1", "--series g", "needs --time"),
+        ("x\n1", "--time x --series g --group g", "cannot go with --group"),
+        ("x\n1", "--time x --series y", "cannot name the target"),
+        ("x\n1", "--time x --series shop", "no column 'shop'"),
+        ("g,one\na,1", "--time x --series one", "lacks 'x'"),
+        ("x,g,one\n1,a,1", "--time one --series g", "not regular series by ['g']"),
+        ("x,g,one\n1e15,a,1", "--time x", "too far ahead"),
         ("x\n1", "--group one", "holds one group"),
         ("x\n1", "--group g", "column 'g', row 2 is empty"),
         ("x\n1", "--save train.csv", "is also an input"),

@@ -16,6 +16,8 @@ from calibthesis.reports._audit import assess
 _OFTEN = 0.1
 _READING = ("encoding", "decimal", "dates", "text")  # the options that a saved model remembers
 _FITTING = ("target", "time", "group", "ignore", "sheet")
+_NO_SERIES = "Found no regular series, with one row at each step, so no level or trend is followed."
+_NO_TIME = "The new rows have no time, so no level or trend is followed."
 
 
 def run(options: Namespace) -> None:
@@ -37,6 +39,10 @@ def _predict(options: Namespace) -> None:
     new.check_output(model.levels, options.out)
     summary = f"Forecasting {model.target} with the model fitted on {model.inputs.source}."
     show("\n".join([summary, *new.notes]))
+    if model.inputs.series is not None:
+        from calibthesis.cli.fitting import backtest_for
+
+        show("\n".join(backtest_for(model.predictor, new, model.levels)[1]))
     show(_write(model, new, options.out))
 
 
@@ -50,21 +56,28 @@ def _fit(options: Namespace) -> None:
         files.Options.of(**reading, **columns),
         new=options.new,
         new_sheet=options.new_sheet,
+        series=None if options.no_series else options.series,
     )
     levels = _default_levels(y) if chosen is None else chosen
     if new:
         new.check_output(levels, options.out)
-    names = [*schema.names[:12], "..."] if len(schema.names) > 12 else schema.names
-    features = ", ".join(names)
-    features = features or "no feature, so all rows get one forecast: time itself is not used"
-    show("\n".join([f"Fitting {target} on {len(y):,} rows, from {features}.", *notes]))
+    if options.time and schema.series is None and not (options.group or options.no_series):
+        notes.append(_NO_SERIES if not new or new.table.find(options.time) else _NO_TIME)
+    show("\n".join([f"Fitting {target} on {len(y):,} rows, from {_sources(schema)}.", *notes]))
 
-    from calibthesis.cli.fitting import fit  # it loads torch
+    from calibthesis.cli.fitting import describe_series, fit, fit_series  # it loads torch
 
-    predictor, held_out, rows, caveat = fit(X, y, times, groups, options)
+    if schema.series is None:
+        predictor, held_out, rows, caveat = fit(X, y, times, groups, levels, options)
+    else:
+        predictor, held_out, rows, caveat = fit_series(X, y, schema, new, levels, options.seed)
+        show(describe_series(predictor))
+        X = X.drop(columns=schema.time)
     when, whose = (None if values is None else values[rows] for values in (times, groups))
     name, forecast = f"{target}, out of fold", _at(held_out, levels)
-    judged = assess(name, y[rows], forecast, X.iloc[rows], when, whose, options.seed)
+    judged = assess(
+        name, y[rows], forecast, None if X.empty else X.iloc[rows], when, whose, options.seed
+    )
     model, done = files.SavedModel(target, predictor, levels, schema, reading), []
     if options.save:
         files.write(options.save, files.encode_saved_model(model))
@@ -72,6 +85,13 @@ def _fit(options: Namespace) -> None:
     if new:
         done.append(_write(model, new, options.out))
     show(f"\n{judged}\n  {caveat}", "\n".join(done))
+
+
+def _sources(schema: files.FeatureSchema) -> str:
+    names = [*schema.names[:12], "..."] if len(schema.names) > 12 else schema.names
+    if schema.series is not None:
+        return ", ".join(["its own past", *names])
+    return ", ".join(names) or "no feature, so all rows get one forecast: time itself is not used"
 
 
 def _default_levels(y: Array) -> Array:

@@ -7,12 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from calibthesis._calendar import calendar_parts
 from calibthesis._checks import Array
 from calibthesis.files._wording import counted
 from calibthesis.files.tables import Table, normalise_name
 
-# The days in each cycle. Until it has come round twice, a part is just the time by another name.
-_CALENDAR = {"hour": 1, "day_of_week": 7, "day_of_year": 365}
 _MOST_NAMED = 5
 
 
@@ -62,30 +61,35 @@ class FeatureSchema:
 
     source: str  # the name of the training file
     kinds: dict[str, str]
-    time: str | None  # the column among them that gives its calendar parts alone
+    time: str | None  # the column among them that gives its calendar parts alone, or the steps
     parts: list[str]
     labels: dict[str, set[str]]
     ranges: dict[str, tuple[Any, Any]]
+    series: list[str] | None = None  # if the rows are series, their columns; the time stays whole
 
     @classmethod
-    def of(cls, train: Table, kinds: dict[str, str], time: str | None) -> Self:
+    def of(
+        cls, train: Table, kinds: dict[str, str], time: str | None, series: list[str] | None
+    ) -> Self:
         X, parts = read_features(train, kinds), []
-        if time and kinds.get(time) == "dates":
-            parts = _calendar_parts(pd.DatetimeIndex(X[time]))
+        if time and kinds.get(time) == "dates" and series is None:
+            parts = calendar_parts(pd.DatetimeIndex(X[time]))
         others = {name: kind for name, kind in kinds.items() if name != time}
         texts = [name for name, kind in others.items() if kind == "text"]
+        timed = bool(parts) or series is not None
         return cls(
             train.path.name,
-            kinds if parts else others,
-            time if parts else None,
+            kinds if timed else others,
+            time if timed else None,
             parts,
             {name: set(X[name].dropna()) for name in texts if X[name].duplicated().any()},
             {name: (X[name].min(), X[name].max()) for name in others if name not in texts},
+            series,
         )
 
     @property
     def names(self) -> list[str]:
-        plain = [name for name in self.kinds if name != self.time]
+        plain = [name for name in self.kinds if name not in (self.time, *(self.series or ()))]
         return plain + [f"the {part.replace('_', ' ')} of {self.time}" for part in self.parts]
 
     def features(self, table: Table) -> pd.DataFrame:
@@ -93,6 +97,9 @@ class FeatureSchema:
         if not self.kinds:
             return pd.DataFrame({"constant": np.zeros(len(table))})
         X = read_features(table, self.kinds)
+        if self.time and self.series is not None:
+            X[self.time] = read_times(table, table.require(self.time))
+            return X
         if self.time:
             dates = pd.DatetimeIndex(X.pop(self.time))
             X = pd.concat([X, *(pd.Series(getattr(dates, part)) for part in self.parts)], axis=1)
@@ -116,13 +123,6 @@ class FeatureSchema:
         outside = {name: (X[name] < a) | (X[name] > b) for name, (a, b) in self.ranges.items()}
         new.notes.extend(_extrapolation_notes(pd.DataFrame(outside)))
         return X
-
-
-def _calendar_parts(dates: pd.DatetimeIndex) -> list[str]:
-    days = (dates.max() - dates.min()).days
-    return [
-        p for p, cycle in _CALENDAR.items() if days >= 2 * cycle and getattr(dates, p).nunique() > 1
-    ]
 
 
 def _unseen_label_notes(labels: pd.Series, known: set[str]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from calibthesis._calendar import find_series
 from calibthesis._checks import Array
 from calibthesis.files._features import (
     FeatureSchema,
@@ -66,9 +67,18 @@ class NumericSet(NamedTuple):
 
 
 def read_training_set(
-    path: Path, options: Options, *, new: Path | None = None, new_sheet: str | None = None
+    path: Path,
+    options: Options,
+    *,
+    new: Path | None = None,
+    new_sheet: str | None = None,
+    series: Sequence[str] | None = (),
 ) -> TrainingSet:
-    """Returns the rows that have the one target, and any ``new`` rows with the same features."""
+    """Returns the rows that have the one target, and any ``new`` rows with the same features.
+
+    With a time and no group, ``series`` names the columns of the series. If it is empty they are
+    found, and if it is None the rows are not taken for series.
+    """
     train = read_table(path, options.target, options)
     for name in [*options.text, *options.ignore]:
         train.require(name)
@@ -88,9 +98,18 @@ def read_training_set(
     if not (kinds := feature_kinds(train, {target, group}, options.ignore)):
         raise train.error("it has no columns to predict from")
     table = read_new_table(new, list(kinds), options, new_sheet) if new else None
-    if table and time in kinds and not table.find(time):
-        del kinds[time]
-    schema = FeatureSchema.of(train, kinds, time)
+    keys = [*dict.fromkeys(map(train.require, series))] if series else None
+    if {target, time} & {*(keys or ())}:
+        raise ValueError("--series cannot name the target or the time")
+    if time and table and not keys and not table.find(time):
+        kinds.pop(time, None)
+    elif time and not group and series is not None:
+        if keys is None:
+            others = read_features(train, {n: kind for n, kind in kinds.items() if n != time})
+            keys = find_series(others, times)
+        if keys is not None:
+            kinds |= {name: train.kind(name) for name in [time, *keys]}
+    schema = FeatureSchema.of(train, kinds, time, keys)
     X, y = schema.features(train), train.numbers(target)
     rows = NewRows(table, schema.new_features(table)) if table else None
     if not time and (dates := [name for name, kind in kinds.items() if kind == "dates"]):

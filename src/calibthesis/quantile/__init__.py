@@ -9,6 +9,8 @@
   their quantiles, ``_shrinkage`` narrows the intervals, and ``_screening`` selects features.
 - ``_trees``, ``_boosting``: extra trees, and gradient boosting with early stopping.
 - ``_backtest``: expanding-window evaluation on time-ordered rows.
+- ``_series``: forecasts of regular series; ``_smoothing`` follows their level, trend and season,
+  ``_effects`` has their scales and features, and ``_horizons`` the errors by the distance ahead.
 - ``_saving``: model files; ``_archive`` is their format, ``_plain_trees`` holds their trees, and
   ``_pickled`` reads those of format 1.
 """
@@ -21,6 +23,7 @@ from calibthesis.quantile._losses import calibration_loss, interval_loss, pinbal
 from calibthesis.quantile._maqr import MAQRRegressor
 from calibthesis.quantile._neural import NeuralQuantileRegressor
 from calibthesis.quantile._saving import load_model, save_model
+from calibthesis.quantile._series import SeriesBacktest, SeriesForecaster
 from calibthesis.quantile._stacks import QuantileEnsemble, QuantileSearch
 
 __all__ = [
@@ -30,6 +33,8 @@ __all__ = [
     "NeuralQuantileRegressor",
     "QuantileEnsemble",
     "QuantileSearch",
+    "SeriesBacktest",
+    "SeriesForecaster",
     "backtest",
     "calibration_loss",
     "check_scorer",

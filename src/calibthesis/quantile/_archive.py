@@ -19,6 +19,7 @@ import torch
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 from torch import nn
 
+from calibthesis._calendar import Clock
 from calibthesis._training.features import Encoder
 from calibthesis._training.network import Gate, Linear, Periodic
 from calibthesis._training.regressor import Scale
@@ -26,20 +27,26 @@ from calibthesis.forecasts import QuantileForecast
 from calibthesis.quantile._auto import AutoQuantileRegressor, _Committee
 from calibthesis.quantile._backtest import CorrectedModel
 from calibthesis.quantile._blend import Blend, _Repair
+from calibthesis.quantile._effects import BoxCox, Effects
+from calibthesis.quantile._horizons import Errors
 from calibthesis.quantile._networks import LevelInputNetwork, MonotoneNetwork, Objective
 from calibthesis.quantile._neural import NeuralQuantileRegressor
 from calibthesis.quantile._plain_trees import BoostedTrees, Forest, Trees
 from calibthesis.quantile._residuals import Neighbourhoods, ResidualModel, Spread
+from calibthesis.quantile._series import SeriesForecaster, _Fit
 from calibthesis.quantile._stacks import QuantileEnsemble
 from calibthesis.recalibrate import ConformalRecalibrator, IsotonicRecalibrator
 from calibthesis.recalibrate._conformal import _Correction
 
-MODELS = (AutoQuantileRegressor, NeuralQuantileRegressor, QuantileEnsemble, CorrectedModel)
+MODELS = (
+    AutoQuantileRegressor, NeuralQuantileRegressor, QuantileEnsemble, SeriesForecaster,
+    CorrectedModel,
+)  # fmt: skip
 _PARTS = (
-    Blend, BoostedTrees, ConformalRecalibrator, Encoder, Forest, Gate, GroupKFold,
-    IsotonicRecalibrator, KFold, LevelInputNetwork, Linear, MonotoneNetwork, Neighbourhoods,
-    Objective, Periodic, QuantileForecast, ResidualModel, Scale, Spread, TimeSeriesSplit, Trees,
-    _Committee, _Correction, _Repair, nn.ReLU, nn.Sequential, nn.SiLU,
+    Blend, BoostedTrees, BoxCox, Clock, ConformalRecalibrator, Effects, Encoder, Errors, Forest,
+    Gate, GroupKFold, IsotonicRecalibrator, KFold, LevelInputNetwork, Linear, MonotoneNetwork,
+    Neighbourhoods, Objective, Periodic, QuantileForecast, ResidualModel, Scale, Spread,
+    TimeSeriesSplit, Trees, _Committee, _Correction, _Fit, _Repair, nn.ReLU, nn.Sequential, nn.SiLU,
 )  # fmt: skip
 CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (*MODELS, *_PARTS)}
 

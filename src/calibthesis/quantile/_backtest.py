@@ -1,17 +1,17 @@
 """Expanding-window (walk-forward) evaluation of a model on time-ordered rows."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 from tqdm import tqdm
 
-from calibthesis._checks import Array, as_groups, as_vector, from_tensor
+from calibthesis._checks import PERCENTILES, Array, as_groups, as_vector, from_tensor
 from calibthesis._training.folds import Split
 from calibthesis._training.wrappers import predict_forecast
 from calibthesis.forecasts import QuantileForecast
@@ -55,7 +55,7 @@ def backtest(
     This is an expanding-window backtest: each of the last three sixths of the rows is forecast from
     a fit to the earlier ones alone. Unlike the folds within one fit, these blocks tune nothing, so
     their errors are not optimistic. Keep the time itself out of ``X``: every new row lies beyond
-    its range.
+    its range. For regular series, :class:`SeriesForecaster` also follows the level and the trend.
 
     Arguments:
         estimator: A regressor of this library, or a pipeline that ends in one. It is cloned. If its
@@ -96,6 +96,20 @@ def backtest(
     held_out = QuantileForecast(np.vstack([f.quantile(levels) for f in forecasts])[order], levels)
     correction = ConformalRecalibrator().fit(y[rows[order]], held_out)
     return Backtest(rows[order], held_out, CorrectedModel(fit(np.arange(len(y))), correction))
+
+
+def unconditional_forecast(y: Array, time: Any, groups: Any) -> QuantileForecast:
+    """Returns the naive forecast of a backtest's rows: the quantiles of the earlier targets."""
+    return backtest(_Unconditional(), y[:, None], y, time=time, groups=groups).forecast
+
+
+class _Unconditional(BaseEstimator):
+    def fit(self, X: Any, y: Array) -> Self:
+        self.quantiles_ = np.quantile(y, PERCENTILES)
+        return self
+
+    def predict_forecast(self, X: Any) -> QuantileForecast:
+        return QuantileForecast(np.tile(self.quantiles_, (len(X), 1)), PERCENTILES)
 
 
 def expanding_window_splits(times: Array, groups: Array | None) -> list[Split]:

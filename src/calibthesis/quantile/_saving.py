@@ -25,8 +25,9 @@ def save_model(model: Any, path: str | PathLike) -> None:
     scikit-learn or torch is upgraded. It holds values from the training rows.
 
     Arguments:
-        model: A fitted :class:`AutoQuantileRegressor`, :class:`NeuralQuantileRegressor` or
-            :class:`QuantileEnsemble`, or the ``model`` of a :func:`backtest` of one.
+        model: A fitted :class:`AutoQuantileRegressor`, :class:`NeuralQuantileRegressor`,
+            :class:`QuantileEnsemble` or :class:`SeriesForecaster`, or the ``model`` of a
+            :func:`backtest` of one.
         path: The file to write.
 
     Example:

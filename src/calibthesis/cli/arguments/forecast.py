@@ -6,16 +6,21 @@ from pathlib import Path
 from calibthesis.cli.arguments import (
     LEVELS_IN_WORDS,
     add_levels,
+    add_list,
     add_shared_options,
     whole_number,
 )
 
-_FOR_FITTING = ("TRAIN", "--target", "--time", "--group", "--ignore", "--sheet", "--save")
+_FOR_FITTING = (
+    "TRAIN", "--target", "--time", "--series", "--no-series", "--group", "--ignore", "--sheet",
+    "--save",
+)  # fmt: skip
 
 
 def add_forecast_options(parser: ArgumentParser) -> None:
     parser.description = (
-        "Fits AutoQuantileRegressor to TRAIN, and writes the new rows with quantile columns. "
+        "Fits AutoQuantileRegressor to TRAIN, or with --time SeriesForecaster if it holds regular "
+        "series, and writes the new rows with quantile columns. "
         "To fit once and predict later, pass --save now, and later --model in place of TRAIN."
     )
     parser.add_argument(
@@ -26,7 +31,11 @@ def add_forecast_options(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="FILE", help="where they go")
     parser.add_argument("--save", type=Path, metavar="MODEL", help="where to keep the fitted model")
     parser.add_argument("--model", type=Path, metavar="MODEL", help="a model from --save")
-    parser.add_argument("--time", metavar="COL", help="validate on later rows than are trained on")
+    parser.add_argument("--time", metavar="COL", help="the time, if the new rows come later")
+    add_list(parser, "--series", "with --time, what names each series, if it is not found rightly")
+    parser.add_argument(
+        "--no-series", action="store_true", help="with --time, forecast from the features alone"
+    )
     parser.add_argument("--group", metavar="COL", help="validate on groups not trained on")
     add_levels(
         parser,
@@ -44,7 +53,7 @@ def check_forecast_options(options: Namespace) -> None:
     """Which options are needed depends on the others, and argparse cannot say that."""
 
     def given(name: str) -> bool:
-        return bool(getattr(options, "file" if name == "TRAIN" else name.removeprefix("--")))
+        return bool(getattr(options, "file" if name == "TRAIN" else name[2:].replace("-", "_")))
 
     needed = [] if options.model else ["TRAIN", "--target"]
     if options.new or options.out or not options.save:
@@ -52,5 +61,11 @@ def check_forecast_options(options: Namespace) -> None:
     if options.model:
         for name in filter(given, _FOR_FITTING):
             raise ValueError(f"{name} is for fitting, so it cannot go with --model")
+    if options.series:
+        needed.append("--time")
+        for name in filter(given, ("--group", "--no-series")):
+            raise ValueError(
+                f"--series forecasts each from its own past, so it cannot go with {name}"
+            )
     if missing := [name for name in needed if not given(name)]:
         raise ValueError(f"forecast needs {', '.join(missing)}; see calibthesis forecast --help")
