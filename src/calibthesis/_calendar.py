@@ -15,6 +15,7 @@ _UNITS = {"year": YEAR, "month": YEAR / 12, "week": 7, "day": 1, "hour": 1 / 24}
 _UNITS |= {"minute": 1 / 1440, "second": 1 / 86400}
 _PARTS = {"hour": 1, "day_of_week": 7, "day_of_year": 365}
 _LEAST_STEPS = 8
+_JITTER = 0.15  # in steps, by which a time may be off
 _MAX_KEYS, _MAX_CANDIDATES = 3, 10
 
 
@@ -56,15 +57,15 @@ class Clock:
         step = np.ptp(distinct) / counts.sum()
         if dated:
             units = [unit * round(step / unit) for unit in _UNITS.values()]
-            step = next((whole for whole in units if abs(whole / step - 1) < 0.02), step)
+            step = next((u for u in units if abs(u / step - 1) * counts.sum() < _JITTER), step)
         clock = cls(float(distinct[0]), float(step), dated)
         steps = clock.steps(times)
-        on_time = np.abs((times - clock.start) / step - steps) < 0.15
+        if np.mean(np.abs((times - clock.start) / step - steps) < _JITTER) < 0.9:
+            return None
         spans = pd.Series(steps).groupby(series).agg(["min", "max"])
         filled = len(pd.DataFrame({"series": series, "step": steps}).drop_duplicates())
         regular = (
-            on_time.mean() >= 0.9
-            and filled >= 0.99 * len(times)
+            filled >= 0.99 * len(times)
             and filled >= 0.5 * (spans["max"] - spans["min"] + 1).sum()
             and filled >= len(spans) * max(_LEAST_STEPS / 2, steps.max() / 20)
         )

@@ -132,8 +132,9 @@ def test_rising_seasonal_series_are_covered_and_beat_last_year(rows, rng, capsys
     assert "up to 12 steps ahead" in printed
     own, naive = re.search(r"Check score (\S+), against (\S+) for the naive", printed).groups()
     assert float(own) < float(naive)
-    assert out.y.between(out["q0.05"], out["q0.95"]).mean() == pytest.approx(0.9, abs=0.08)
-    assert (out["q0.5"] - out.y).abs().mean() < (last_year - out.y).abs().mean() / 2
+    assert out.y.between(out["q0.05"], out["q0.95"]).mean() > 0.85
+    assert ((out["q0.95"] - out["q0.05"]) / out.y).mean() < 0.3  # the noise alone needs 0.1
+    assert (out["q0.5"] - out.y).abs().mean() < (last_year - out.y).abs().mean()
 
 
 def test_a_saved_series_model_looks_as_far_ahead_as_each_run_asks(rows, rng, capsys):

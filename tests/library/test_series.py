@@ -28,6 +28,7 @@ def dates(freq, periods=60, **options):
         (dates("B"), "one day", [7]),
         (dates("W", 90), "one week", [52]),
         (dates("28D"), "4 weeks", [13]),
+        (dates("30D"), "30 days", [12]),
         (dates("MS", tz="Asia/Tokyo"), "one month", [12]),
         (dates("ME", 10), "one month", []),
         (pd.period_range("2000", periods=20, freq="Q"), "3 months", [4]),

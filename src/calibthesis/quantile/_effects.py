@@ -11,7 +11,6 @@ from sklearn.linear_model import RidgeCV
 from calibthesis._checks import Array
 from calibthesis._training.regressor import Scale
 from calibthesis.quantile._boosting import HistogramBooster
-from calibthesis.quantile._plain_trees import BoostedTrees, Trees
 
 _POWERS = np.array([1, 0.5, 0])
 _ALPHAS = (0.01, 0.05, 0.3, 1)
@@ -83,8 +82,8 @@ class Effects:
 
     scale: Scale
     slopes: Array
-    shift: BoostedTrees | None = None
-    spread: BoostedTrees | None = None
+    shift: HistogramBooster | None = None
+    spread: HistogramBooster | None = None
     optimism: float = 1.0  # the mean squared error on held-out rows, over that on all
 
     @classmethod
@@ -123,7 +122,7 @@ class Effects:
         return effect, self.spread.predict(inputs).clip(0.2) if self.spread else np.ones(len(x))
 
 
-def _boost(x: Array, y: Array, held_out: Array, seed: int) -> BoostedTrees | None:
+def _boost(x: Array, y: Array, held_out: Array, seed: int) -> HistogramBooster | None:
     """Returns boosted trees, or None unless they lower the held-out squared error by 1%."""
     if len(y) < _MIN_ROWS_FOR_TREES or held_out.all() or not held_out.any():
         return None
@@ -131,4 +130,4 @@ def _boost(x: Array, y: Array, held_out: Array, seed: int) -> BoostedTrees | Non
     booster.model.set_params(learning_rate=0.1, min_samples_leaf=10, n_iter_no_change=10)
     booster.fit(x[~held_out], y[~held_out], 300, (x[held_out], y[held_out]))
     first, *_, last = -booster.model.validation_score_
-    return BoostedTrees(Trees.of_histogram_boosting(booster.model)) if last < 0.99 * first else None
+    return booster if last < 0.99 * first else None

@@ -38,7 +38,7 @@ class Trees:
     @classmethod
     def of_histogram_boosting(cls, model: Any) -> Self:
         """Returns trees that sum to the prediction: the first includes the intercept."""
-        trees = []
+        trees: list[tuple[Array, ...]] = []
         for (predictor,) in model._predictors:
             nodes = predictor.nodes
             left = np.where(nodes["is_leaf"], -1, nodes["left"].astype(int))

@@ -20,7 +20,7 @@ from calibthesis.quantile._effects import BoxCox, Effects
 from calibthesis.quantile._horizons import Errors, error_quantiles
 from calibthesis.quantile._smoothing import Moments, Queries, find_season, seasonal_naive, smooth
 
-_CUTS = np.arange(2, 9) / 8  # the shares of the rows to which the model is fitted in turn
+_CUTS = np.arange(3, 9) / 8  # the shares of the rows to which the model is fitted in turn
 _ERRORS_PER_FIT = 10_000
 _HARMONICS = np.arange(1, 5)
 
@@ -106,7 +106,8 @@ class SeriesForecaster(BaseEstimator):
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
         """Fits to the rows of the table ``X``, in any order, and ``y``, shape :math:`(n,)`."""
-        vars(self).pop("_errors", None)
+        if hasattr(self, "_errors"):  # so that a failed refit leaves no mixture of two
+            del self._errors
         named = [self.series] if isinstance(self.series, str) else self.series
         table = _with_columns(X, [self.time, *(named or ())])
         self._y, (times, dated) = as_vector(y, "y", len(table)), as_times(table[self.time])

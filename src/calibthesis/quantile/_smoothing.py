@@ -20,7 +20,7 @@ from scipy.special import fdtrc
 from calibthesis._checks import Array
 
 _ALPHAS = (0.02, 0.1, 0.2, 0.35, 0.55, 0.8, 1)
-_TRENDS = ((0, 0), (0, 1), (0.1, 0.97), (0.4, 0.9))  # β / α and φ: none, a drift, and two damped
+_TRENDS = ((0, 0), (0, 0.99), (0.15, 0.99), (0.5, 0.95))  # β / α and φ: none, steady, slow, quick
 _GAMMAS = (0.02, 0.2, 0.5)  # as shares of 1 − α
 _MEMORY, _SHORT_MEMORY = 200, 12  # in steps, for the models' errors and for the recent variance
 _RECENT = 0.35  # the recent variance's share in a forecast's
@@ -53,7 +53,7 @@ def smooth(
     moments, done = np.empty((3, len(queries.step))), 0
     order = np.argsort(queries.origin, kind="stable")
     origins, starts = np.unique(queries.origin[order], return_index=True)
-    for origin, rows in zip(origins, np.split(order, starts[1:]), strict=True):
+    for origin, rows in zip(origins, np.split(order, starts)[1:], strict=True):
         for step in range(done, origin):
             models.update(step, values[step])
         done = origin
@@ -132,7 +132,10 @@ class _Filters:
         drift = (self.alpha * self.damped[:, ahead]) ** 2 / self.rows[series]  # the slope's error
         mean = (weights * means).sum(axis=0)
         variances = noise * (self.growth[:, ahead - 1] + drift) + (means - mean) ** 2
-        return Moments(mean, (weights * variances).sum(axis=0), (weights * noise).sum(axis=0))
+        # A geometric mean, since the few models of huge variance would rule an arithmetic one.
+        return Moments(
+            mean, *(np.exp((weights * np.log(v)).sum(axis=0)) for v in (variances, noise))
+        )
 
 
 def _decompose(history: Array, period: int) -> tuple[Array, Array, Array]:
