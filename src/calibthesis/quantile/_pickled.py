@@ -14,7 +14,13 @@ import torch
 
 from calibthesis.quantile._archive import CLASSES
 
-_ADMITTED = {f"{cls.__module__}:{name}" for name, cls in CLASSES.items()} | {
+_STORED = (
+    "AutoQuantileRegressor", "Blend", "ConformalRecalibrator", "CorrectedModel", "Encoder", "Gate",
+    "IsotonicRecalibrator", "Linear", "MonotoneNetwork", "Neighbourhoods",
+    "NeuralQuantileRegressor", "Objective", "Periodic", "QuantileForecast", "ResidualModel",
+    "Scale", "Sequential", "SiLU", "Spread", "_Committee", "_Correction", "_Repair",
+)  # fmt: skip
+_ADMITTED = {f"{CLASSES[name].__module__}:{name}" for name in _STORED} | {
     "builtins:Ellipsis",
     "builtins:bytearray",
     "builtins:slice",

@@ -43,7 +43,11 @@ def add_forecast_options(parser: ArgumentParser) -> None:
         "is often at its least or greatest value",
     )
     parser.add_argument(
-        "--epochs", type=whole_number, default=200, metavar="N", help="most per network"
+        "--epochs",
+        type=whole_number,
+        default=200,
+        metavar="N",
+        help="most per network; series need none",
     )
     parser.add_argument("--device", default="auto", help="where the networks train, such as cpu")
     add_shared_options(parser)
