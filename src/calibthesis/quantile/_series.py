@@ -91,6 +91,8 @@ class SeriesForecaster(BaseEstimator):
         True
     """
 
+    _errors: Errors  # set last in a fit
+
     def __init__(
         self,
         time: str,
