@@ -6,7 +6,13 @@ import pytest
 import torch
 import transformers
 
-from calibthesis.language import causal_lm_loss, causal_lm_score, dpo_loss, semantic_utility
+from calibthesis.language import (
+    causal_lm_loss,
+    causal_lm_score,
+    dpo_loss,
+    semantic_utility,
+    sequence_score,
+)
 from calibthesis.language.trainer import ProperTrainer
 from calibthesis.scoring import ProperLoss, Shannon
 
@@ -18,6 +24,9 @@ FAMILIES = {
     "llama": GATED,
     "mixtral": GATED | {"output_router_logits": True, "router_aux_loss_coef": 0.5},
     "gemma2": GATED | {"final_logit_softcapping": 0.1},
+    "roberta": GATED | {"is_decoder": True, "pad_token_id": 1},  # counts positions from 2
+    "bart": {"decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 16},
+    "bloom": {},
 }
 IDS = torch.randint(20, (8, 6), generator=torch.Generator().manual_seed(0))
 
@@ -36,6 +45,67 @@ def test_the_shannon_case_is_the_loss_of_the_model_itself(family):
     torch.testing.assert_close(ours, theirs)
     weights = list(model.parameters())
     torch.testing.assert_close(*(torch.autograd.grad(x, weights) for x in (ours, theirs)))
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "roberta", "bart", "bloom"])
+@pytest.mark.parametrize("labelled", [False, True])
+def test_padding_changes_nothing_wherever_it_is_and_whatever_its_labels(family, labelled):
+    model, ids = tiny(family).eval(), IDS[:4].clamp(min=2)
+    mask = torch.tensor([[int(c) for c in row] for row in ("001111", "111100", "011010", "111111")])
+    alone = [row[real == 1][None] for row, real in zip(ids, mask, strict=True)]
+    expected = torch.cat(
+        [sequence_score(model(x).logits[:, :-1], x[:, 1:], Shannon()) for x in alone]
+    )
+    batch = {"attention_mask": mask, "labels": ids if labelled else None}
+    torch.testing.assert_close(causal_lm_score(model, ids, **batch), expected)
+    mean = -expected.sum() / (mask.sum() - len(mask))
+    torch.testing.assert_close(causal_lm_loss(model, Shannon(), ids, **batch), mean)
+
+
+def test_other_inputs_stay_with_their_tokens_when_padding_is_on_the_left():
+    model, mask = tiny(), (torch.arange(6) >= 2).expand(8, -1)
+    batch = {"input_ids": IDS, "token_type_ids": IDS % 2, "shift_labels": IDS.flip(0)}
+    batch["position_ids"] = 3 + torch.arange(6)[None]
+    unpadded = causal_lm_score(model, **{name: x[:, 2:] for name, x in batch.items()})
+    torch.testing.assert_close(causal_lm_score(model, **batch, attention_mask=mask), unpadded)
+
+
+def test_a_response_with_nothing_to_score_is_refused():
+    model, kept = tiny(), (torch.arange(8) != 3)[:, None] | (torch.arange(6) == 0)
+    for batch in ({"labels": IDS.where(kept, -100)}, {"labels": IDS, "attention_mask": kept}):
+        with pytest.raises(ValueError, match="row 3 has no token to score"):
+            causal_lm_score(model, IDS, **batch)
+    with pytest.raises(ValueError, match="row 3 has no token to score"):
+        sequence_score(torch.zeros(8, 5, 20), IDS.where(kept, -100)[:, 1:], Shannon())
+
+
+HOOKS = {
+    "output": lambda head, b: head.register_forward_hook(lambda _, x, z: z + b),
+    "in place": lambda head, b: head.register_forward_hook(lambda _, x, z: z.add_(b)),
+    "input": lambda head, b: head.register_forward_pre_hook(lambda _, x: x[0] + b[:16]),
+    "gradient": lambda head, b: head.register_full_backward_hook(lambda _, g, __: (2 * g[0],)),
+    "forward": lambda head, b: setattr(head, "forward", lambda x: x @ head.weight.T + b),
+}
+
+
+@pytest.mark.parametrize("hook", HOOKS)
+@pytest.mark.parametrize("size", [0, 1])  # adapters start at zero, where no value shows them
+def test_hooks_on_the_output_layer_count(hook, size):
+    model, offset = tiny(), (size * torch.linspace(-3, 3, 20)).requires_grad_()
+    HOOKS[hook](model.lm_head, offset)
+    losses = causal_lm_loss(model, Shannon(), IDS), model(IDS, labels=IDS).loss
+    torch.testing.assert_close(*losses)
+    weights = [offset, *model.parameters()]
+    torch.testing.assert_close(
+        *(torch.autograd.grad(x, weights, allow_unused=True) for x in losses)
+    )
+
+
+def test_a_trainable_change_after_the_output_layer_is_refused_while_it_is_still_zero():
+    model, offset = tiny(), torch.zeros(20, requires_grad=True)
+    model.register_forward_hook(lambda _, x, out: type(out)(logits=out.logits + offset))
+    with pytest.raises(ValueError, match="cannot be fused"):
+        causal_lm_loss(model, Shannon(), IDS)
 
 
 def test_another_utility_gives_the_plain_loss_of_the_logits():

@@ -6,9 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from calibthesis.language._fused import linear_proper_loss
-from calibthesis.scoring import Shannon
+from calibthesis.language._sequences import check_no_empty_sequence
+from calibthesis.scoring import ProperLoss, Shannon
 from calibthesis.scoring._base import Function
 from calibthesis.scoring._tensors import IGNORE_INDEX
+
+# The endings of the names of a model's inputs that hold one entry for each token.
+_PER_TOKEN = ("input_ids", "position_ids", "type_ids", "labels")
 
 
 def causal_lm_loss(
@@ -28,12 +32,16 @@ def causal_lm_loss(
     loop calls ``causal_lm_loss(model, G, **batch).backward()``; for ``Trainer``, use
     :class:`~calibthesis.language.trainer.ProperTrainer`.
 
+    Padding changes nothing, on either side: a token whose ``attention_mask`` is zero is never
+    predicted, and takes up no position. An output layer that has hooks is run as it is, so all its
+    logits are held at once.
+
     Arguments:
         model: A causal language model, whose ``get_output_embeddings()`` is a linear layer.
         G: A utility over its vocabulary. On a GPU, move it there once with ``G.to(device)``.
         input_ids: Tokens, shape :math:`(B, T)`.
         labels: Unshifted, as for the model, with -100 on tokens that are not to be predicted. By
-            default they are ``input_ids``, except where ``attention_mask`` is zero.
+            default they are ``input_ids``.
         num_items_in_batch: What to divide the sum by, when gradients are accumulated over several
             batches; by default the number of tokens predicted.
         inputs: Whatever else the model takes, such as ``attention_mask``. As for the model,
@@ -47,7 +55,7 @@ def causal_lm_loss(
         >>> causal_lm_loss(model, G, torch.tensor([[464, 2646, 373, 922]])).backward()
     """
     reduction = "mean" if num_items_in_batch is None else "sum"
-    loss, outputs = _loss_and_outputs(model, G, input_ids, labels, inputs, reduction)
+    loss, outputs = _loss_and_outputs(model, G, *_batch(input_ids, labels, inputs), reduction)
     loss = loss if num_items_in_batch is None else loss / num_items_in_batch
     if getattr(outputs, "aux_loss", None) is None:
         return loss
@@ -68,7 +76,8 @@ def causal_lm_score(
     """Returns each row's :func:`sequence_score`, by default its log probability, shape ``(B,)``.
 
     That is what :func:`dpo_loss`, :func:`simpo_loss` and :func:`kernel_score` take. Put -100 in
-    ``labels`` on the prompt, to score the response alone. See :func:`causal_lm_loss`.
+    ``labels`` on the prompt, to score the response alone. A row with nothing to score, as when
+    truncation cut off its response, is refused. See :func:`causal_lm_loss`.
 
     Example:
         >>> from transformers import GPT2Config, GPT2LMHeadModel
@@ -79,21 +88,16 @@ def causal_lm_score(
         ...     before = causal_lm_score(reference.eval(), pair)
         >>> dpo_loss(*causal_lm_score(policy, pair), *before).backward()
     """
-    losses, _ = _loss_and_outputs(
-        model, Shannon() if G is None else G, input_ids, labels, inputs, "none"
-    )
+    inputs, target = _batch(input_ids, labels, inputs)
+    check_no_empty_sequence(target, IGNORE_INDEX)
+    losses, _ = _loss_and_outputs(model, Shannon() if G is None else G, inputs, target, "none")
     return -losses.sum(-1)
 
 
-def _loss_and_outputs(
-    model: nn.Module,
-    G: Function,
-    input_ids: Tensor,
-    labels: Tensor | None,
-    inputs: dict[str, Any],
-    reduction: str,
-) -> tuple[Tensor, Any]:
-    """Returns the fused loss, and the model's outputs with logits for the last position only."""
+def _batch(
+    input_ids: Tensor, labels: Tensor | None, inputs: dict[str, Any]
+) -> tuple[dict[str, Any], Tensor]:
+    """Returns the model's inputs, and the token to predict at each position, shape (B, T)."""
     if input_ids.ndim != 2 or input_ids.shape[1] < 2:
         raise ValueError(
             f"input_ids must have shape (B, T) with T at least 2, but has {tuple(input_ids.shape)}"
@@ -103,24 +107,55 @@ def _loss_and_outputs(
             f"labels must be unshifted, with the shape {tuple(input_ids.shape)} of input_ids, "
             f"but has {tuple(labels.shape)}"
         )
-    target = (input_ids if labels is None else labels)[:, 1:]
-    if labels is None and (mask := inputs.get("attention_mask")) is not None:
-        target = target.where(mask[:, 1:].bool() & mask[:, :-1].bool(), IGNORE_INDEX)
-    if (shifted := inputs.pop("shift_labels", None)) is not None:
-        target = shifted
     inputs = {"input_ids": input_ids, "use_cache": False} | inputs
-    head, hidden, outputs = _final_hidden_states(model, inputs)
-    hidden = hidden[:, :-1] if shifted is None else hidden
+    inputs["labels"] = input_ids if labels is None else labels
+    real = torch.ones_like(input_ids, dtype=torch.bool)
+    if getattr(inputs.get("attention_mask"), "shape", None) == input_ids.shape:
+        inputs = _padded_on_the_right(inputs)
+        real = inputs["attention_mask"] != 0
+    labels, target = (
+        inputs.pop("labels").where(real, IGNORE_INDEX),
+        inputs.pop("shift_labels", None),
+    )
+    if target is None:
+        target = nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORE_INDEX)
+    return inputs, target.where(real, IGNORE_INDEX)
+
+
+def _padded_on_the_right(inputs: dict[str, Any]) -> dict[str, Any]:
+    """Moves each row's padding to its end, where no causal model can see it.
+
+    Passing ``position_ids`` would not do: some models ignore them, and some count from 2.
+    """
+    order = (inputs["attention_mask"] == 0).argsort(dim=-1, stable=True)
+    rows = torch.arange(len(order), device=order.device)[:, None]
+    return inputs | {
+        name: torch.broadcast_tensors(value, order)[0][..., rows, order]
+        for name, value in inputs.items()
+        if value is not None and (name == "attention_mask" or name.endswith(_PER_TOKEN))
+    }
+
+
+def _loss_and_outputs(
+    model: nn.Module, G: Function, inputs: dict[str, Any], target: Tensor, reduction: str
+) -> tuple[Tensor, Any]:
+    """Returns the loss and the model's outputs, whose logits may be the last position's only."""
+    head = _output_layer(model)
+    if _has_hooks(head):
+        outputs = model(**inputs, return_dict=True)
+        return ProperLoss(G, reduction=reduction)(outputs.logits, target), outputs
+    hidden, outputs = _final_hidden_states(model, head, inputs)
     loss = linear_proper_loss(hidden, head.weight, target, G, bias=head.bias, reduction=reduction)
     return loss, outputs
 
 
-def _final_hidden_states(model: Any, inputs: dict[str, Any]) -> tuple[nn.Linear, Tensor, Any]:
-    """Returns the LM head, its input at every position, and the model's outputs.
+def _has_hooks(layer: nn.Module) -> bool:
+    """Returns whether calling the layer may do more to its input than apply its weight and bias."""
+    hooks = layer._forward_hooks or layer._backward_hooks or layer._backward_pre_hooks
+    return bool(hooks) or "forward" in vars(layer)
 
-    Hooks run the head on the last position only. That is enough to check that the model does not
-    cap or scale the head's logits afterwards.
-    """
+
+def _output_layer(model: Any) -> nn.Linear:
     unwrapped = getattr(model, "module", model)
     head = getattr(unwrapped, "get_output_embeddings", lambda: None)()
     if type(head) is not nn.Linear:
@@ -134,23 +169,35 @@ def _final_hidden_states(model: Any, inputs: dict[str, Any]) -> tuple[nn.Linear,
             f"model must predict each next token, but {type(unwrapped).__name__} is a masked or an "
             "encoder-decoder model; use ProperLoss(G)(logits, labels)"
         )
+    return head
+
+
+def _final_hidden_states(model: Any, head: nn.Linear, inputs: dict[str, Any]) -> tuple[Tensor, Any]:
+    """Returns the LM head's input at every position, and the model's outputs.
+
+    Hooks run the head on the last position only. That is enough to check that the model does not
+    cap or scale the head's logits afterwards, or add something trainable that is still zero.
+    """
     captured: dict[str, Tensor] = {}
 
     def capture_input(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
         captured["hidden"] = arguments[0]
         return arguments[0][:, -1:]
 
-    def capture_output(_: nn.Module, arguments: tuple[Tensor], logits: Tensor) -> None:
+    def capture_output(_: nn.Module, arguments: tuple[Tensor], logits: Tensor) -> Tensor:
         captured["logits"] = logits.detach().clone()
+        return logits.detach()
 
     with head.register_forward_pre_hook(capture_input), head.register_forward_hook(capture_output):
         outputs = model(**inputs, return_dict=True)
     logits = outputs.logits
-    if not captured or not torch.allclose(
-        logits, captured["logits"].to(logits), 0, 0, equal_nan=True
+    if (
+        not captured
+        or logits.requires_grad
+        or not torch.allclose(logits, captured["logits"].to(logits), 0, 0, equal_nan=True)
     ):
         raise ValueError(
             f"the logits of {type(model).__name__} differ from those of its output layer, so the "
             "layer and the loss cannot be fused; use ProperLoss(G)(logits[:, :-1], labels[:, 1:])"
         )
-    return head, captured["hidden"], outputs
+    return captured["hidden"], outputs

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from calibthesis._checks import as_matrix, as_number
+from calibthesis._training.device import readable
 from calibthesis.scoring import ProperLoss
 from calibthesis.scoring._base import Function
 
@@ -24,7 +25,8 @@ def sequence_score(
 
     Arguments:
         logits: For each token, given those before it, shape :math:`(*, T, V)`.
-        target: Tokens, shape :math:`(*, T)`, with ``ignore_index`` on prompts and padding.
+        target: Tokens, shape :math:`(*, T)`, with ``ignore_index`` on prompts and padding. A
+            sequence that has no other token is refused.
         G: The utility of the token score.
 
     Example:
@@ -36,7 +38,18 @@ def sequence_score(
     losses = ProperLoss(G, ignore_index=ignore_index, reduction="none")(logits, target)
     if losses.ndim == 0:
         raise ValueError(f"logits must have shape (*, T, V), but has shape {tuple(logits.shape)}")
+    check_no_empty_sequence(torch.as_tensor(target).reshape(losses.shape), ignore_index)
     return -losses.sum(-1)
+
+
+def check_no_empty_sequence(target: Tensor, ignore_index: int) -> None:
+    """Refuses a sequence with no token to score, whose log probability would be the highest."""
+    empty = (target == ignore_index).all(-1).flatten()
+    if readable(empty) and empty.any():
+        raise ValueError(
+            f"row {empty.nonzero()[0, 0]} has no token to score; if truncation cut off its "
+            "response, allow longer rows or drop it"
+        )
 
 
 class SequenceKernel(nn.Module):
