@@ -1,6 +1,7 @@
 """Utilities built from token embeddings, which give credit for similar tokens."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from calibthesis._checks import Array, as_count, as_matrix, as_number
 from calibthesis._random import Seed, integer_seed
 from calibthesis.language._weights import token_groups
 from calibthesis.scoring import ICNN, ConvexSum, MomentUtility, Quadratic, Shannon, Utility
+from calibthesis.scoring._base import PartitionUtility
 
 
 def principal_directions(embeddings: ArrayLike, rank: int = 32) -> Array:
@@ -109,11 +111,14 @@ def convex_network_utility(
     return _shannon_plus(_Projected(network, directions), strength)
 
 
-class ClusterEntropy(Utility):
+class ClusterEntropy(PartitionUtility):
     r"""Negative entropy over clusters of tokens. It is proper, but indifferent within a cluster.
 
     .. math:: G(p) = \sum_c P_c \log P_c, \qquad P_c = \sum_{i \in c} p_i, \qquad
               S(p, y) = \log P_{c(y)}
+
+    Added to the log score in a :class:`~calibthesis.scoring.ConvexSum`, it shares that score's
+    softmax. Each token then costs work in proportion to the size of the largest cluster.
 
     Arguments:
         clusters: Each token's cluster, shape :math:`(V,)`.
@@ -124,20 +129,46 @@ class ClusterEntropy(Utility):
     """
 
     clusters: Tensor
+    _order: Tensor
+    _starts: Tensor
+    _sizes: Tensor
 
     def __init__(self, clusters: ArrayLike) -> None:
         super().__init__()
         self.register_buffer("clusters", token_groups(clusters, "clusters"))
-        self.classes, self.count = len(self.clusters), int(self.clusters.max()) + 1
+        self.classes = len(self.clusters)
+        self._index_members()
 
     def forward(self, p: Tensor) -> Tensor:
         totals = p.new_zeros(*p.shape[:-1], self.count)
         return Shannon()(totals.index_add(-1, self.clusters.to(p.device), p))
 
-    def score(self, logits: Tensor, y: Tensor) -> Tensor:
-        clusters = self.clusters.to(logits.device)
-        cluster_logits = logits.where(clusters == clusters[y][..., None], -torch.inf)
-        return cluster_logits.logsumexp(-1) - logits.logsumexp(-1)
+    def _cell(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        cluster = self.clusters.to(y.device).index_select(0, y.flatten())
+        starts, sizes = (x.to(y.device)[cluster] for x in (self._starts, self._sizes))
+        members = self._order.to(y.device).unfold(0, self._width, 1).index_select(0, starts)
+        return members.view(*y.shape, self._width), sizes.view(y.shape)
+
+    def _index_members(self) -> None:
+        """Sorts the tokens by cluster, so that a window of one width holds any cluster's members.
+
+        A padded table of them would be quadratic in V, given one huge cluster and many small ones.
+        """
+        sizes = self.clusters.bincount()
+        self.count, self._width = len(sizes), int(sizes.max())
+        order = self.clusters.argsort(stable=True)
+        self.register_buffer("_order", torch.cat([order, order[: self._width]]), persistent=False)
+        self.register_buffer("_starts", sizes.cumsum(0) - sizes, persistent=False)
+        self.register_buffer("_sizes", sizes, persistent=False)
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        super()._load_from_state_dict(*arguments, **options)
+        self._index_members()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_order" not in self._buffers:  # a pickle from before the index existed
+            self._index_members()
 
 
 class _Projected(MomentUtility):

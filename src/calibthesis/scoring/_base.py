@@ -13,6 +13,7 @@ from calibthesis.scoring._tensors import (
     as_vectors,
     as_weights,
     full_precision,
+    logsumexp_of_first,
     max_log_ratio,
     positive_parameter,
     softplus,
@@ -83,6 +84,21 @@ class MomentUtility(Utility):
         return self.score_moments(*_score_inputs(logits, y, self.features(logits)))
 
 
+class PartitionUtility(Utility):
+    """A utility whose score is the log probability of the outcome's cell in a partition.
+
+    The score reads only that cell's classes beyond the softmax, and a :class:`ConvexSum` of such
+    parts reads all their cells at once. A subclass defines ``forward`` and ``_cell``.
+    """
+
+    def _cell(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the classes in each outcome's cell, padded to ``(*, k)``, and their number."""
+        raise NotImplementedError
+
+    def score(self, logits: Tensor, y: Tensor) -> Tensor:
+        return _partition_scores([self], logits, y)[0]
+
+
 class ConvexSum(Utility):
     r"""A sum of convex parts, whose weights can be learned (Eq. 3.20 of the thesis proposal).
 
@@ -122,11 +138,10 @@ class ConvexSum(Utility):
 
     def score(self, logits: Tensor, y: Tensor) -> Tensor:
         terms = list(self._flattened_terms(logits))
-        moment_parts = [part for _, part in terms if isinstance(part, MomentUtility)]
-        fused = iter(_fused_scores(moment_parts, logits, y) if moment_parts else [])
+        fused = _fused_scores([part for _, part in terms], logits, y)
         first, *rest = [
-            weight * (next(fused) if isinstance(part, MomentUtility) else part.score(logits, y))
-            for weight, part in terms
+            weight * (fused[i] if i in fused else part.score(logits, y))
+            for i, (weight, part) in enumerate(terms)
         ]
         return sum(rest, first)
 
@@ -226,7 +241,31 @@ def _score_inputs(logits: Tensor, y: Tensor, features: Tensor) -> tuple[Tensor, 
     return log_p_y, mean, features.index_select(0, y.flatten()).reshape(mean.shape)
 
 
-def _fused_scores(parts: Sequence[MomentUtility], logits: Tensor, y: Tensor) -> list[Tensor]:
+def _fused_scores(parts: Sequence[Utility], logits: Tensor, y: Tensor) -> dict[int, Tensor]:
+    """Returns the scores of the parts that can share a softmax, by their place in ``parts``."""
+    by_moments = {i: part for i, part in enumerate(parts) if isinstance(part, MomentUtility)}
+    by_cells = {i: part for i, part in enumerate(parts) if isinstance(part, PartitionUtility)}
+    # The log score is of both kinds, and joins a pass that another part needs anyway.
+    if all(i in by_moments for i in by_cells):
+        by_cells = {}
+    by_moments = {i: part for i, part in by_moments.items() if i not in by_cells}
+    scores = _moment_scores(list(by_moments.values()), logits, y) if by_moments else []
+    scores += _partition_scores(list(by_cells.values()), logits, y) if by_cells else []
+    return dict(zip([*by_moments, *by_cells], scores, strict=True))
+
+
+def _partition_scores(parts: Sequence[PartitionUtility], logits: Tensor, y: Tensor) -> list[Tensor]:
+    """Returns each part's scores, from one softmax and one gather, as cross-entropy takes.
+
+    The gradient of every further gather would be another tensor as large as the logits.
+    """
+    members, sizes = zip(*[part._cell(y) for part in parts], strict=True)
+    log_p = logits.log_softmax(-1).gather(-1, torch.cat(members, -1))
+    cells = log_p.split([cell.shape[-1] for cell in members], -1)
+    return [logsumexp_of_first(cell, size) for cell, size in zip(cells, sizes, strict=True)]
+
+
+def _moment_scores(parts: Sequence[MomentUtility], logits: Tensor, y: Tensor) -> list[Tensor]:
     """Returns each part's scores, from one softmax and one product with all their features."""
     blocks = [part.features(logits) for part in parts]
     widths = [block.shape[1] for block in blocks]

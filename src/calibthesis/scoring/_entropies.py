@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from calibthesis._checks import as_count
-from calibthesis.scoring._base import MomentUtility, Utility
+from calibthesis.scoring._base import MomentUtility, PartitionUtility, Utility
 from calibthesis.scoring._tensors import (
     as_weights,
     max_log_ratio,
@@ -16,7 +16,7 @@ from calibthesis.scoring._tensors import (
 )
 
 
-class Shannon(MomentUtility):
+class Shannon(MomentUtility, PartitionUtility):
     r"""Negative entropy, whose loss is the cross-entropy.
 
     .. math:: G(p) = \sum_i p_i \log p_i, \qquad S(p, y) = \log p_y
@@ -37,6 +37,9 @@ class Shannon(MomentUtility):
 
     def score(self, logits: Tensor, y: Tensor) -> Tensor:
         return pick(logits.log_softmax(-1), y)
+
+    def _cell(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        return y[..., None], torch.ones_like(y)
 
 
 class WeightedEntropy(MomentUtility):

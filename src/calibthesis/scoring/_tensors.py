@@ -1,5 +1,6 @@
 """Validation of logits and labels, precision, and the softplus parametrisation."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,6 +12,7 @@ from calibthesis._checks import Array, as_vector, require
 from calibthesis._training.device import readable
 
 IGNORE_INDEX = -100  # as in torch's cross_entropy
+_LOG2_E = 1 / math.log(2)
 
 
 def as_vectors(values: Any, name: str, classes: int | None = None) -> Tensor:
@@ -71,6 +73,21 @@ def full_precision(like: Tensor) -> AbstractContextManager:
 def pick(vectors: Tensor, y: Tensor) -> Tensor:
     """Returns entry ``y`` of each vector, shape ``(*)``."""
     return vectors.gather(-1, y[..., None])[..., 0]
+
+
+def logsumexp_of_first(x: Tensor, counts: Tensor) -> Tensor:
+    """Returns the log-sum-exp of each vector's first ``counts`` entries, shape ``(*)``.
+
+    On a CPU, ``masked_fill`` and the ``exp`` of −∞ are slow. So this adds a window of a step from 0
+    to −∞, and takes powers of 2.
+    """
+    width = x.shape[-1]
+    if width == 1:
+        return x[..., 0]
+    step = nn.functional.pad(x.new_zeros(width), (0, width), value=-torch.inf)
+    x = x + step.unfold(0, width, 1).index_select(0, width - counts.flatten()).view(x.shape)
+    top = x.detach().amax(-1).clamp(min=torch.finfo(x.dtype).min)
+    return ((x - top[..., None]) * _LOG2_E).exp2().sum(-1).log() + top
 
 
 def max_log_ratio(like: Tensor) -> float:
