@@ -9,7 +9,7 @@ Modules:
 - ``_entropies``, ``_quadratic``, ``_powers``, ``_decision``, ``_icnn``: the families of utilities.
 - ``_loss``: a score as a torch loss. ``_moments``: its fused softmax, with custom derivatives.
 - ``_fit``, ``_learn``, ``_hypergradient``: bilevel optimisation of a utility; the inner problem,
-  the outer loop, and implicit differentiation.
+  the outer loop, and implicit differentiation. ``_tune``: a search for the weights of a sum.
 - ``_counterexample``: random search for a violation of propriety.
 - ``_tensors``: input validation and numerical helpers.
 """
@@ -24,6 +24,7 @@ from calibthesis.scoring._learn import learn_utility
 from calibthesis.scoring._loss import ProperLoss
 from calibthesis.scoring._powers import PseudoSpherical, Tsallis
 from calibthesis.scoring._quadratic import Brier, Quadratic, Spherical
+from calibthesis.scoring._tune import tune_weights
 
 __all__ = [
     "ICNN",
@@ -45,4 +46,5 @@ __all__ = [
     "fit_classifier",
     "learn_utility",
     "savage_score",
+    "tune_weights",
 ]
