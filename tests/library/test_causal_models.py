@@ -9,6 +9,7 @@ import transformers
 from calibthesis.language import (
     causal_lm_loss,
     causal_lm_score,
+    corpus_utility,
     dpo_loss,
     semantic_utility,
     sequence_score,
@@ -150,7 +151,7 @@ def test_our_trainer_matches_the_stock_one_under_shannon_and_departs_otherwise(t
 
     stock, shannon = trained(transformers.Trainer), trained(partial(ProperTrainer, G=Shannon()))
     torch.testing.assert_close(shannon, stock, atol=1e-5, rtol=1e-5)
-    G = semantic_utility(stock[0], rank=4)
+    G = corpus_utility(IDS, 20)
     fused = trained(partial(ProperTrainer, G=G))
     plain = trained(partial(transformers.Trainer, compute_loss_func=ProperLoss(G)))
     torch.testing.assert_close(fused, plain, atol=1e-5, rtol=1e-5)
@@ -182,6 +183,12 @@ def test_shifted_labels_and_a_model_without_a_head_are_refused():
         causal_lm_loss(tiny(), Shannon(), IDS, labels=IDS[:, 1:])
     with pytest.raises(ValueError, match="get_output_embeddings"):
         causal_lm_loss(tiny().transformer, Shannon(), IDS)
+
+
+def test_an_output_layer_that_is_padded_beyond_the_tokenizer_is_named():
+    with pytest.raises(ValueError, match=r"for 18 tokens.* has 20.*model.config.vocab_size"):
+        causal_lm_loss(tiny(), corpus_utility(IDS % 18, 18), IDS % 18)
+    assert causal_lm_loss(tiny(), corpus_utility(IDS % 18, 20), IDS % 18).isfinite()
 
 
 def test_shift_labels_take_the_place_of_labels():

@@ -25,7 +25,15 @@ from calibthesis.language import (
     sequence_score,
     simpo_loss,
 )
-from calibthesis.scoring import ICNN, Brier, ProperLoss, Shannon, Spherical, WeightedEntropy
+from calibthesis.scoring import (
+    ICNN,
+    Brier,
+    ConvexSum,
+    ProperLoss,
+    Shannon,
+    Spherical,
+    WeightedEntropy,
+)
 
 V = 12
 
@@ -46,6 +54,11 @@ def utilities(size):
         "grouped": GroupedEntropy(language.frequency_bands(counts, 3), weights=[1, 2, 3]),
         "semantic": language.semantic_utility(table, rank=3),
         "clusters": language.cluster_utility(table, clusters=3),
+        "corpus": language.corpus_utility(rng.integers(size - 2, size=300), size, clusters=[2, 4]),
+        "ordinal": language.ordinal_utility(np.where(np.arange(size) % 4, counts, np.nan)),
+        "mixed": ConvexSum(
+            language.ClusterEntropy(counts % 3), language.semantic_utility(table, rank=3), Brier()
+        ),
         "network": language.convex_network_utility(table, rank=3, hidden=(4, 4)),
     }
 
@@ -165,7 +178,8 @@ def test_no_tensor_is_as_large_as_the_logits_or_the_vocabulary_squared(name):
     assert (fused.size, plain.size) == (10 * 500, 200 * 500)
 
 
-def test_the_fused_loss_reads_no_value_in_any_chunk():
+@pytest.mark.parametrize("name", ["log", "corpus"])
+def test_the_fused_loss_reads_no_value_in_any_chunk(name):
     class Reads(TorchDispatchMode):
         count = 0
 
@@ -174,9 +188,10 @@ def test_the_fused_loss_reads_no_value_in_any_chunk():
             return operation(*args, **kwargs or {})
 
     (hidden, weight, _, target), counts = layer(), set()
+    G = utility(name)
     for size in (1, 100):
         with Reads() as reads:
-            linear_proper_loss(hidden, weight, target, Shannon(), chunk_size=size).backward()
+            linear_proper_loss(hidden, weight, target, G, chunk_size=size).backward()
         counts.add(reads.count)
     assert len(counts) == 1
 

@@ -141,6 +141,11 @@ def _loss_and_outputs(
 ) -> tuple[Tensor, Any]:
     """Returns the loss and the model's outputs, whose logits may be the last position's only."""
     head = _output_layer(model)
+    if (classes := getattr(G, "classes", None)) not in (None, head.out_features):
+        raise ValueError(
+            f"G is for {classes} tokens, but the model's output layer has {head.out_features}. "
+            "That layer is often padded beyond the tokenizer; build G for model.config.vocab_size"
+        )
     if _has_hooks(head):
         outputs = model(**inputs, return_dict=True)
         return ProperLoss(G, reduction=reduction)(outputs.logits, target), outputs
