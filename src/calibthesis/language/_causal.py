@@ -107,19 +107,17 @@ def _batch(
             f"labels must be unshifted, with the shape {tuple(input_ids.shape)} of input_ids, "
             f"but has {tuple(labels.shape)}"
         )
-    inputs = {"input_ids": input_ids, "use_cache": False} | inputs
-    inputs["labels"] = input_ids if labels is None else labels
+    labels = input_ids if labels is None else labels
+    batch: dict[str, Any] = {"input_ids": input_ids, "labels": labels, "use_cache": False} | inputs
     real = torch.ones_like(input_ids, dtype=torch.bool)
-    if getattr(inputs.get("attention_mask"), "shape", None) == input_ids.shape:
-        inputs = _padded_on_the_right(inputs)
-        real = inputs["attention_mask"] != 0
-    labels, target = (
-        inputs.pop("labels").where(real, IGNORE_INDEX),
-        inputs.pop("shift_labels", None),
-    )
+    if getattr(batch.get("attention_mask"), "shape", None) == input_ids.shape:
+        batch = _padded_on_the_right(batch)
+        real = batch["attention_mask"] != 0
+    labels = batch.pop("labels").where(real, IGNORE_INDEX)
+    target = batch.pop("shift_labels", None)
     if target is None:
         target = nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORE_INDEX)
-    return inputs, target.where(real, IGNORE_INDEX)
+    return batch, target.where(real, IGNORE_INDEX)
 
 
 def _padded_on_the_right(inputs: dict[str, Any]) -> dict[str, Any]:
