@@ -85,5 +85,5 @@ ifeq ($(TORCH) $(shell uname),default Linux)
 	@echo "On Linux torch comes with several GB of CUDA. For the small CPU build, add TORCH=cpu."
 endif
 endif
-	$(INSTALL) -e ".[book,cluster,dev,language]"
+	$(INSTALL) -e ".[book,cluster,dev,dpo,language]"
 	touch $@

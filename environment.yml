@@ -23,6 +23,7 @@ dependencies:
   - pyarrow
   - python-calamine
   - pytorch=2.13
+  - safetensors
   - scikit-learn=1.9
   - scipy=1.17
   - seaborn-base

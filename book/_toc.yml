@@ -31,6 +31,7 @@ parts:
       - file: series
       - file: paths
       - file: pruning
+      - file: language-models
       - file: comparing
       - file: files
       - file: tables
