@@ -63,9 +63,11 @@ def test_the_guide_says_what_its_examples_show(tmp_path):
         assert f"the 90% interval holds {held:.1%}" in audit_of(file)
 
 
-@pytest.mark.parametrize("page", ["README.md", "book/library.md"])
-def test_the_examples_run(page, tmp_path):
-    assert "calibration_error" in "".join(run_examples(page, tmp_path).values())
+@pytest.mark.parametrize(
+    ("page", "shown"), [("README.md", "Worst group"), ("book/library.md", "calibration_error")]
+)
+def test_the_examples_run(page, shown, tmp_path):
+    assert shown in "".join(run_examples(page, tmp_path).values())
 
 
 def test_the_page_on_classes(tmp_path):
