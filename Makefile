@@ -2,8 +2,10 @@
 PYTHON ?= python3
 PROFILE ?= default
 TORCH ?= default
+MINUTES ?= 5
 BIN := $(CURDIR)/.venv/bin
 ENV := .venv/.installed
+LAB := .venv/.installed-lab
 export PATH := $(BIN):$(PATH)
 
 # Other profiles run in a folder of their own, so the published results stay as they are.
@@ -12,8 +14,9 @@ RENDER := "$(BIN)/jupyter-book" build $(PLACE)/book --all --warningiserror --kee
 STAGES := "$(BIN)/python" -m calibthesis.pipeline.stages
 INSTALL := "$(BIN)/pip" install --quiet -c constraints.txt \
 	$(if $(filter cpu,$(TORCH)),--extra-index-url https://download.pytorch.org/whl/cpu)
+CHAPTER = $(if $(wildcard notebooks/$(NAME).py),$(NAME),$(error NAME must be one of: $(basename $(notdir $(wildcard notebooks/*.py)))))
 
-.PHONY: book html status reproduce chapter verify pdf smoke test browser lint wheel bench stages env
+.PHONY: book html status reproduce chapter verify spotcheck lab pdf smoke test browser lint wheel bench stages env
 
 book: $(ENV)  ## Run what is out of date, and render the book
 ifneq ($(PROFILE),default)
@@ -33,11 +36,16 @@ reproduce:  ## Recompute every chapter from nothing
 	CALIBTHESIS_FRESH=1 $(MAKE) book REPRO=--force
 
 chapter:  ## Recompute one chapter from nothing
-	$(if $(wildcard notebooks/$(NAME).py),,$(error NAME must be one of: $(basename $(notdir $(wildcard notebooks/*.py)))))
-	CALIBTHESIS_FRESH=1 $(MAKE) book REPRO="--force $(NAME)"
+	CALIBTHESIS_FRESH=1 $(MAKE) book REPRO="--force $(CHAPTER)"
 
 verify: $(ENV)  ## Recompute every chapter, or NAME, under build/verify, and compare
 	"$(BIN)/python" -m calibthesis.pipeline.verify $(NAME)
+
+spotcheck: $(ENV)  ## Recompute a random sample of NAME's published rows, for about MINUTES
+	"$(BIN)/python" -m calibthesis.pipeline.spotcheck $(CHAPTER) $(MINUTES)
+
+lab: $(LAB)  ## Open your own copy of NAME in JupyterLab
+	"$(BIN)/python" -m calibthesis.pipeline.lab $(CHAPTER)
 
 pdf: html  ## Print the book with Chromium
 	"$(BIN)/jupyter-book" build $(PLACE)/book --builder singlehtml --quiet
@@ -52,7 +60,7 @@ smoke:  ## The whole pipeline in miniature, under build/smoke
 test: $(ENV)
 	OMP_NUM_THREADS=1 "$(BIN)/pytest" -q --numprocesses 2 --dist worksteal
 
-browser: html  ## Read every page of the book in Chromium
+browser: html $(LAB)  ## Read every page of the book in Chromium, and run a chapter in JupyterLab
 	"$(BIN)/pytest" -q tests/book/test_browser.py
 
 lint: $(ENV)
@@ -72,6 +80,11 @@ stages: $(ENV)  ## Rewrite dvc.yaml after adding a chapter or changing its data
 	$(STAGES) describe
 
 env: $(ENV)
+
+# Not as the extra `lab`, which would reinstall the package under any job that is using it.
+$(LAB): $(ENV)
+	$(INSTALL) jupyterlab
+	touch $@
 
 SUPPORTED := import sys; v = sys.version_info[:3]; sys.exit(None if (3, 11, 2) <= v < (3, 15) else \
 	"calibthesis needs Python 3.11.2 to 3.14, not %d.%d.%d; name one, as in: make PYTHON=python3.12" % v)

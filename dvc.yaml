@@ -24,10 +24,10 @@ stages:
     outs:
     - book/chapters/calibration.ipynb: *kept
     - results/calibration/claims.json: *kept
-    - results/calibration/metrics.json: *kept
     - results/calibration/provenance.json: *kept
     - results/calibration/tables: *kept
     metrics:
+    - results/calibration/metrics.json: *kept
     - results/calibration/verdicts.json: *kept
 
   quantile:
@@ -37,10 +37,10 @@ stages:
     outs:
     - book/chapters/quantile.ipynb: *kept
     - results/quantile/claims.json: *kept
-    - results/quantile/metrics.json: *kept
     - results/quantile/provenance.json: *kept
     - results/quantile/tables: *kept
     metrics:
+    - results/quantile/metrics.json: *kept
     - results/quantile/verdicts.json: *kept
 
   lbc:
@@ -50,10 +50,10 @@ stages:
     outs:
     - book/chapters/lbc.ipynb: *kept
     - results/lbc/claims.json: *kept
-    - results/lbc/metrics.json: *kept
     - results/lbc/provenance.json: *kept
     - results/lbc/tables: *kept
     metrics:
+    - results/lbc/metrics.json: *kept
     - results/lbc/verdicts.json: *kept
 
   hdr:
@@ -63,10 +63,10 @@ stages:
     outs:
     - book/chapters/hdr.ipynb: *kept
     - results/hdr/claims.json: *kept
-    - results/hdr/metrics.json: *kept
     - results/hdr/provenance.json: *kept
     - results/hdr/tables: *kept
     metrics:
+    - results/hdr/metrics.json: *kept
     - results/hdr/verdicts.json: *kept
 
   decisions:
@@ -76,10 +76,10 @@ stages:
     outs:
     - book/chapters/decisions.ipynb: *kept
     - results/decisions/claims.json: *kept
-    - results/decisions/metrics.json: *kept
     - results/decisions/provenance.json: *kept
     - results/decisions/tables: *kept
     metrics:
+    - results/decisions/metrics.json: *kept
     - results/decisions/verdicts.json: *kept
 
   softmoe:
@@ -89,10 +89,10 @@ stages:
     outs:
     - book/chapters/softmoe.ipynb: *kept
     - results/softmoe/claims.json: *kept
-    - results/softmoe/metrics.json: *kept
     - results/softmoe/provenance.json: *kept
     - results/softmoe/tables: *kept
     metrics:
+    - results/softmoe/metrics.json: *kept
     - results/softmoe/verdicts.json: *kept
 
   scoring:
@@ -102,10 +102,10 @@ stages:
     outs:
     - book/chapters/scoring.ipynb: *kept
     - results/scoring/claims.json: *kept
-    - results/scoring/metrics.json: *kept
     - results/scoring/provenance.json: *kept
     - results/scoring/tables: *kept
     metrics:
+    - results/scoring/metrics.json: *kept
     - results/scoring/verdicts.json: *kept
 
   language:
@@ -115,10 +115,10 @@ stages:
     outs:
     - book/chapters/language.ipynb: *kept
     - results/language/claims.json: *kept
-    - results/language/metrics.json: *kept
     - results/language/provenance.json: *kept
     - results/language/tables: *kept
     metrics:
+    - results/language/metrics.json: *kept
     - results/language/verdicts.json: *kept
 
   alignment:
@@ -128,10 +128,10 @@ stages:
     outs:
     - book/chapters/alignment.ipynb: *kept
     - results/alignment/claims.json: *kept
-    - results/alignment/metrics.json: *kept
     - results/alignment/provenance.json: *kept
     - results/alignment/tables: *kept
     metrics:
+    - results/alignment/metrics.json: *kept
     - results/alignment/verdicts.json: *kept
 
   benchmarks:
@@ -139,3 +139,45 @@ stages:
     frozen: true
     outs:
     - results/benchmarks: *kept
+
+plots:  # each metric's mean, by method
+- results/calibration/tables/toy.csv:
+    template: src/calibthesis/pipeline/curves.json
+    x: dataset
+    y: value
+- results/quantile/tables/frontier.csv:
+    template: src/calibthesis/pipeline/curves.json
+    x: label
+    y: value
+- results/quantile/tables/theorem.csv:
+    template: src/calibthesis/pipeline/curves.json
+    x: rows
+    y: value
+- results/lbc/tables/small.csv:
+    template: src/calibthesis/pipeline/curves.json
+    x: dataset
+    y: value
+- results/hdr/tables/scales.csv:
+    template: src/calibthesis/pipeline/curves.json
+    x: targets
+    y: value
+- results/decisions/tables/optimisation.csv:
+    template: src/calibthesis/pipeline/curves.json
+    x: surrogate
+    y: value
+- results/softmoe/tables/sizes.csv:
+    template: src/calibthesis/pipeline/curves.json
+    x: experts
+    y: value
+- results/scoring/tables/map.csv:
+    template: src/calibthesis/pipeline/curves.json
+    x: rows
+    y: value
+- results/language/tables/scratch.csv:
+    template: src/calibthesis/pipeline/curves.json
+    x: size
+    y: value
+- results/alignment/tables/steered.csv:
+    template: src/calibthesis/pipeline/curves.json
+    x: dataset
+    y: value

@@ -12,6 +12,7 @@ dependencies:
   - jinja2
   - joblib
   - jupyter-book=1.0.4
+  - jupyterlab
   - jupytext
   - make
   - matplotlib-base

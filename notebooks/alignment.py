@@ -22,17 +22,13 @@ from calibthesis.experiments.alignment import (
     enumerable,
     figures,
     objectives,
-    sentiment,
     study,
 )
-from calibthesis.experiments.alignment.tuning import Recipe
-from calibthesis.experiments.shared.search import search_table
 from calibthesis.language import BetaMixture, dpo_loss
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 
 chapter = Chapter("alignment")
-torch.set_num_threads(1)
 
 # %% tags=["parameters"]
 device = chapter.parameters["device"]
@@ -85,8 +81,8 @@ tuning = chapter.parameters["tuning"]
 # score counts as working if the distance left after training is under a quarter of the distance at the start.
 
 # %% tags=["hide-input"]
-imitated = study.sentences(chapter.run, sentence_worlds, pairs, sentence_steps, seed)
-chapter.figure("imitation", figures.sentences(chapter.store("sentences", imitated)))
+imitated = chapter.study("sentences", study.sentences, sentence_worlds, pairs, sentence_steps, seed)
+chapter.figure("imitation", figures.sentences(imitated))
 chapter.decide("sentence-claims", claims.SENTENCES)
 chapter.quote(
     ",", letters=enumerable.LETTERS, longest=enumerable.LONGEST, pairs=pairs, worlds=worlds
@@ -183,11 +179,9 @@ chapter.figure("paths", figure)
 # its runs lie on one side of one nat, we take the nearest.
 
 # %% tags=["hide-input"]
-listed, mixtures = study.listed(chapter.run, worlds, pairs, betas, listed_steps, seed)
+listed, mixtures = chapter.study("listed", study.listed, worlds, pairs, betas, listed_steps, seed)
 label = "Share of the possible gain, less DPO's"
-chapter.figure(
-    "listed", figures.against_dpo(chapter.store("listed", listed), "share", label, False)
-)
+chapter.figure("listed", figures.against_dpo(listed, "share", label, False))
 chapter.decide("listed-claims", claims.LISTED)
 headings = {
     "kl": "KL",
@@ -242,25 +236,17 @@ chapter.table("listed-table", table.rename_axis(["Labels", "Method"]))
 # %% tags=["hide-input"]
 models = find_model(model), find_model(classifier, "classifier"), find_model(judge, "judge")
 (reviews,) = datasets
-text = study.prepare(
-    chapter.run, reviews, sentiment.Protocol(*models, **sampling, device=device), prompts, seeds
+protocol = {"seeds": seeds, "search_seeds": search_seeds, "seed": seed, "device": device}
+steered, searches, checks = chapter.study(
+    "steered", study.steered, reviews, models, sampling, prompts, tuning, **protocol, large=True
 )
-steered, tuned = study.steered(
-    chapter.run, text, Recipe(**tuning, device=device), seeds, search_seeds, seed
-)
-chapter.figure(
-    "steered",
-    figures.against_dpo(chapter.store("steered", steered), "reward", "Rating ÷ DPO's", True),
-)
+chapter.figure("steered", figures.against_dpo(steered, "reward", "Rating ÷ DPO's", True))
 chapter.decide("text-claims", claims.TEXT)
 chapter.decide("behaviour-claims", claims.BEHAVIOUR)
 headings = {"kl": "KL", "reward": "Rating", "wins": "Win rate", "length": "Length"}
 table = overview(steered, headings | {"agreement": "Test pairs ordered rightly"}, by="dataset")
 chapter.table("steered-table", table.rename_axis(["Labels", "Method"]))
-searches = {
-    (labels, *key): losses for labels in tuned for key, losses in tuned[labels].searches.items()
-}
-chapter.table("searches", search_table(searches, ["Labels", "Setting", "Method"]), ".2g")
+chapter.table("searches", searches, ".2g")
 chapter.quote(
     ",", **prompts, **tuning, seeds=seeds, search_seeds=search_seeds, top_k=sampling["top_k"]
 )
@@ -269,13 +255,13 @@ chapter.quote(
     prompt_tokens=sampling["prompt_tokens"],
     response_tokens=sampling["longest"],
 )
-chapter.quote(".0%", labeller=text.checks["labeller"], judge=text.checks["judge"])
+chapter.quote(".0%", labeller=checks.labeller[0], judge=checks.judge[0])
 clean = steered[steered.dataset == "clean"]
 ratings = {name: level(clean, "reward", name) for name in ("Reference", "DPO")}
 chapter.quote(
     ".2f",
-    before=text.checks["before"],
-    after=text.checks["after"],
+    before=checks.before[0],
+    after=checks.after[0],
     reference_rating=ratings["Reference"].mean,
     dpo_rating=ratings["DPO"].mean,
 )

@@ -16,12 +16,11 @@ from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 
 from calibthesis import GaussianForecast, metrics
 from calibthesis.data.synthetic import patients
 from calibthesis.experiments.calibration import claims, figures, study
-from calibthesis.pipeline.estimates import level, overview, ratio, tidy
+from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_reliability
 
@@ -51,9 +50,7 @@ max_epochs = chapter.parameters["max_epochs"]
 # but halves the noise.
 
 # %% tags=["hide-input"]
-notions = chapter.store(
-    "notions", study.notions(chapter.run, demo_rows, range(seed, seed + samples))
-)
+notions = chapter.study("notions", study.notions, demo_rows, range(seed, seed + samples))
 chapter.figure("three", figures.three_forecasters(demo_rows))
 chapter.decide("notion-claims", claims.NOTIONS)
 headings = {
@@ -135,7 +132,7 @@ chapter.quote(",", samples=samples, demo_rows=demo_rows, null_rows=null_rows, re
 # together.
 
 # %% tags=["hide-input"]
-chapter.store("counterexample", study.sharper_counterexample())
+chapter.study("counterexample", study.sharper_counterexample)
 chapter.decide("sharper-claims", claims.SHARPER)
 chapter.figure("groups", figures.groups(demo_rows))
 worst_group = partial(level, notions, "worst_group_error")
@@ -185,12 +182,12 @@ ax.legend()
 chapter.figure("at-work", figure)
 
 # %% tags=["hide-input"]
-trials = {
-    case: partial(study.rejection_rates, case, null_rows, null_repeats) for case in study.CASES
-}
-rates = chapter.run("error rates", trials)
-chapter.store("rejections", tidy((case, "rejection_rate", 0, rates[case]) for case in rates))
-table = pd.DataFrame(rates).T.rename(index=study.CASES, columns={"band": "leaves the band"})
+cases = list(study.CASES)
+rates = chapter.study(
+    "rejections", study.rejections, cases, null_rows, null_repeats, parts=["cases"]
+)
+table = rates.pivot_table("value", "dataset", "metric", sort=False)
+table = table.rename(index=study.CASES, columns={"band": "leaves the band"})
 chapter.table("rates", table.rename_axis("Forecast"), ".1%")
 chapter.quote(".1%", rate_margin=1.96 * np.sqrt(0.05 * 0.95 / null_repeats))
 
@@ -234,7 +231,7 @@ chapter.quote(".1%", rate_margin=1.96 * np.sqrt(0.05 * 0.95 / null_repeats))
 # $x$, a calibrated $f$ would already be optimal.
 
 # %% tags=["hide-input"]
-rivals = chapter.store("proposition", study.proposition_1())
+rivals = chapter.study("proposition", study.proposition_1)
 chapter.figure("proposition", figures.proposition(rivals))
 chapter.decide("proposition-claims", claims.PROPOSITION)
 
@@ -275,10 +272,16 @@ chapter.decide("proposition-claims", claims.PROPOSITION)
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
-toy, curves = study.toy_training(
-    chapter.run, toy_sizes, toy_validation, toy_samples, seed, **training
+toy, curves = chapter.study(
+    "toy",
+    study.toy_training,
+    toy_sizes,
+    toy_validation,
+    toy_samples,
+    seed,
+    **training,
+    parts=["sizes"],
 )
-chapter.store("toy", toy)
 chapter.figure("training", figures.training(curves))
 chapter.decide("toy-claims", claims.TOY)
 chapter.quote(toy_validation=toy_validation)
@@ -312,8 +315,10 @@ chapter.quote(toy_validation=toy_validation)
 # share $p$ of those rows lies below it. We apply `ConformalRecalibrator` with the validation rows.
 
 # %% tags=["hide-input"]
-real, pooled = study.real(chapter.run, datasets, max_rows, folds, seed, **training)
-chapter.figure("repairs", figures.real(chapter.store("real", real)))
+real, pooled = chapter.study(
+    "real", study.real, datasets, max_rows, folds, seed, **training, parts=["names"]
+)
+chapter.figure("repairs", figures.real(real))
 chapter.decide("real-claims", claims.REAL)
 chapter.table("pooled", pooled)
 levels = {"calibration_error": "Error", "calibration_expected": "Chance", "coverage": "90% covers"}

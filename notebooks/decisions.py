@@ -15,7 +15,7 @@
 import matplotlib.pyplot as plt
 
 from calibthesis.decisions import ThresholdDecision, ThresholdRecalibrator
-from calibthesis.experiments.decisions import claims, figures, measures, study
+from calibthesis.experiments.decisions import claims, figures, measures, optimisation, study
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_reliability
@@ -95,9 +95,9 @@ chapter.figure("umbrella", figure)
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
-fits = study.networks(chapter.run, datasets, max_rows, folds, seed, **training)
-umbrellas = study.umbrellas(chapter.run, fits, demo_rows, range(seed, seed + samples))
-chapter.store("umbrellas", umbrellas)
+protocol = {"names": datasets, "max_rows": max_rows, "folds": folds, "seed": seed}
+seeds = range(seed, seed + samples)
+umbrellas = chapter.study("umbrellas", study.umbrellas, demo_rows, seeds, **protocol, **training)
 gaps = {"gap": "Loss gap", "gap_expected": "By chance"}
 table = overview(umbrellas, gaps, {"loss": "Loss ÷ base"}, "Base", by="dataset")
 chapter.table("umbrellas", table)
@@ -129,7 +129,7 @@ chapter.quote(tables=" and ".join(datasets), folds=folds)
 # {glue:text}`cost_tables` of those.
 
 # %% tags=["hide-input"]
-classes = chapter.store("classes", study.classes(chapter.run, datasets, max_rows, folds, seed))
+classes = chapter.study("classes", study.classes, **protocol, parts=["names"])
 chapter.figure("classes-figure", figures.classes(classes))
 chapter.decide("class-claims", claims.CLASSES)
 chapter.quote(classes=study.CLASSES, actions=measures.ACTIONS, cost_tables=measures.COST_TABLES)
@@ -166,11 +166,12 @@ chapter.quote(classes=study.CLASSES, actions=measures.ACTIONS, cost_tables=measu
 #   from it.
 
 # %% tags=["hide-input"]
-shops = study.shops(demand_datasets, bakeries)
-profits, drift = study.orders(chapter.run, shops, test_days, order_draws, seed, **training)
-chapter.figure("profits", figures.profits(chapter.store("profits", profits)))
+profits, drift = chapter.study(
+    "orders", study.orders, demand_datasets, bakeries, test_days, order_draws, seed, **training
+)
+chapter.figure("profits", figures.profits(profits))
 chapter.decide("order-claims", claims.ORDERS)
-chapter.quote(bakeries=len(shops) - 1, order_draws=order_draws)
+chapter.quote(bakeries=drift.seed.nunique(), order_draws=order_draws)
 
 # %% [markdown]
 # ```{glue:figure} profits
@@ -195,7 +196,7 @@ chapter.quote(bakeries=len(shops) - 1, order_draws=order_draws)
 # test period, and recalibrated *online*, after each day's sales, by [`OnlineRecalibrator`](../series.md).
 
 # %% tags=["hide-input"]
-chapter.figure("drift", figures.drift(chapter.store("drift", drift)))
+chapter.figure("drift", figures.drift(drift))
 errors = {"error": "Calibration error", "error_expected": "By chance", "short": "Days short"}
 chapter.table("drift-table", overview(drift, errors, {"cost": "Cost ÷ base"}, "Base"))
 chapter.decide("drift-claims", claims.DRIFT)
@@ -235,8 +236,16 @@ chapter.decide("drift-claims", claims.DRIFT)
 # minimum.
 
 # %% tags=["hide-input"]
-found = study.searches(chapter.run, search_steps, range(seed, seed + searches))
-chapter.figure("optimisation", figures.searches(chapter.store("optimisation", found)))
+cases = {"kernels": list(optimisation.KERNELS), "functions": list(optimisation.FUNCTIONS)}
+found = chapter.study(
+    "optimisation",
+    study.searches,
+    **cases,
+    steps=search_steps,
+    seeds=range(seed, seed + searches),
+    parts=list(cases),
+)
+chapter.figure("optimisation", figures.searches(found))
 chapter.decide("search-claims", claims.SEARCHES)
 chapter.quote(search_steps=search_steps)
 
@@ -272,7 +281,7 @@ chapter.quote(search_steps=search_steps)
 # order*). If the tasks rank the forecasters differently, no one metric can rank them for all.
 
 # %% tags=["hide-input"]
-rankings = chapter.store("rankings", study.rankings(chapter.run, fits))
+rankings = chapter.study("rankings", study.rankings, **protocol, **training, parts=["names"])
 chapter.figure("agreement", figures.rankings(rankings))
 chapter.decide("ranking-claims", claims.RANKINGS)
 chapter.quote(forecasters=2 * len(measures.SCALES) * len(measures.SHAPES))

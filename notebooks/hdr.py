@@ -60,7 +60,7 @@ rollout_starts = chapter.parameters["rollout_starts"]
 
 # %% tags=["hide-input"]
 seeds = range(seed, seed + samples)
-chapter.store("examples", study.simulated(chapter.run, measures.examples, demo_rows, seeds))
+chapter.study("examples", study.simulated, measures.examples, demo_rows, seeds)
 chapter.figure("mirrored", figures.mirrored(demo_rows))
 chapter.decide("mirrored-claims", claims.MIRRORED)
 
@@ -157,8 +157,9 @@ ax.legend()
 chapter.figure("at-work", figure)
 
 # %% tags=["hide-input"]
-scales = study.scales(chapter.run, dimensions, scale_rows, range(seed, seed + scale_samples))
-chapter.figure("scales", figures.scales(chapter.store("scales", scales)))
+scale_seeds = range(seed, seed + scale_samples)
+scales = chapter.study("scales", study.scales, dimensions, scale_rows, scale_seeds)
+chapter.figure("scales", figures.scales(scales))
 p_values = scales.query("method == 'Ours' and metric == 'p_value'").value
 chapter.quote(rejected=(p_values <= 0.05).sum(), runs=len(p_values), scale_rows=scale_rows)
 
@@ -201,8 +202,10 @@ chapter.quote(rejected=(p_values <= 0.05).sum(), runs=len(p_values), scale_rows=
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
-tables = study.tables(datasets, max_rows, folds, seed)
-real = chapter.store("real", study.gaussians(chapter.run, tables, overfit_epochs, seed, **training))
+protocol = {"max_rows": max_rows, "folds": folds, "seed": seed} | training
+real = chapter.study(
+    "real", study.real, datasets, overfit_epochs=overfit_epochs, **protocol, parts=["names"]
+)
 chapter.figure("real", figures.real(real))
 chapter.decide("real-claims", claims.REAL)
 
@@ -272,8 +275,7 @@ chapter.quote(shares=" : ".join(f"{100 * share:.0f}" for share in study.SHARES))
 # table is for {glue:text}`mixture_tables`.
 
 # %% tags=["hide-input"]
-tables = study.tables(mixture_datasets, max_rows, folds, seed)
-mixture = chapter.store("mixture", study.mixtures(chapter.run, tables, seed, **training))
+mixture = chapter.study("mixture", study.mixtures, mixture_datasets, **protocol, parts=["names"])
 chapter.table("mixture", overview(mixture, *layout))
 chapter.quote(mixture_tables=", ".join(mixture_datasets))
 
@@ -291,8 +293,8 @@ chapter.quote(mixture_tables=", ".join(mixture_datasets))
 # test it on {glue:text}`periods` successive periods, and before each one train and recalibrate it anew on the past.
 
 # %% tags=["hide-input"]
-rivers = study.rivers(chapter.run, periods, rollout_starts, seed, **training)
-chapter.figure("rollouts", figures.rivers(chapter.store("rollouts", rivers)))
+rivers = chapter.study("rollouts", study.rivers, periods, rollout_starts, seed, **training)
+chapter.figure("rollouts", figures.rivers(rivers))
 chapter.decide("river-claims", claims.RIVERS)
 chapter.quote(periods=periods)
 
@@ -317,8 +319,8 @@ chapter.quote(periods=periods)
 # with distances raised to the power 1.7, as in the authors' code.
 
 # %% tags=["hide-input"]
-orders = study.simulated(chapter.run, measures.order_of_draws, scale_rows, seeds[:5])
-table = overview(chapter.store("orders", orders), {"halves": "Split halves", "pairs": "All pairs"})
+orders = chapter.study("orders", study.simulated, measures.order_of_draws, scale_rows, seeds[:5])
+table = overview(orders, {"halves": "Split halves", "pairs": "All pairs"})
 chapter.table("orders", table.rename_axis("Forecast and draws"))
 chapter.quote(max_rows=f"{max_rows:,}" if max_rows else "all their")
 chapter.finish(

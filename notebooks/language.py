@@ -10,17 +10,13 @@
 # about, at a cost to the rest. A low-rank score adds little time, even on a large vocabulary.
 
 # %% tags=["hide-cell"]
-from functools import partial
 
 import matplotlib.pyplot as plt
 import pandas as pd
 import torch
 
 from calibthesis.data.pretrained import find_model
-from calibthesis.data.text import load_documents
 from calibthesis.experiments.language import claims, corpus, cost, figures, study
-from calibthesis.experiments.shared.search import search_table
-from calibthesis.experiments.shared.trials import run_one
 from calibthesis.language import linear_proper_loss, semantic_utility
 from calibthesis.pipeline.estimates import difference, level, overview
 from calibthesis.pipeline.report import Chapter
@@ -108,8 +104,8 @@ fused = linear_proper_loss(hidden, weight, target, G, chunk_size=16)
 print(f"plain {plain:.5f}, fused {fused:.5f}")
 
 # %% tags=["hide-input"]
-timing = partial(cost.output_layer, *cost_size, rank, seeds, device)
-chapter.store("cost", run_one(chapter.run, "times", timing, timed=True))
+options = {"device": device, "large": True}
+chapter.study("cost", cost.study, cost_size, rank, seeds, **options, timings=["seconds"])
 chapter.decide("cost-claims", claims.COST)
 chapter.quote(",", cost_vocabulary=cost_size[0], cost_width=cost_size[1], rank=rank)
 
@@ -152,27 +148,22 @@ chapter.quote(",", cost_vocabulary=cost_size[0], cost_width=cost_size[1], rank=r
 # Within a seed all scores share their starting weights, batches and test tokens, and no two seeds share a test token.
 
 # %% tags=["hide-input"]
-pretrained, texts = find_model(model), {name: load_documents(name, documents) for name in datasets}
-studies = study.Study(
-    chapter.run, seed, seeds, search_seeds, **windows, device=device, bfloat16=bfloat16
+pretrained = find_model(model)
+text = {"documents": documents, "model": pretrained, "context": context, "rank": rank}
+protocol = {"seed": seed, "seeds": seeds, "search_seeds": search_seeds, "bfloat16": bfloat16}
+protocol |= windows | options | {"parts": ["names"]}
+scratch, curves, downstream, searches, texts = chapter.study(
+    "scratch",
+    study.from_scratch,
+    datasets,
+    text,
+    vocabulary,
+    sizes,
+    learning,
+    **protocol,
+    timings=["seconds"],
 )
-corpora = partial(studies.corpora, texts, model=pretrained, context=context, rank=rank)
-small = corpora(vocabulary=vocabulary, own_vocabulary=True)
-labels = [f"Width {size['width']}, depth {size['layers']}" for size in sizes]
-settings = {
-    study.Case(name, label): studies.scratch(small[name], size)
-    for name in datasets
-    for label, size in zip(labels, sizes, strict=True)
-}
-learned = {n: studies.learn(settings[n, labels[0]], [*study.LEARNED], learning) for n in datasets}
-comparisons = {
-    case: studies.compare(
-        case.dataset, setting, "loss", learned[case.dataset]["loss"], learning["rate"], curves=True
-    )
-    for case, setting in settings.items()
-}
-scratch = chapter.store("scratch", studies.convergence(settings, comparisons))
-chapter.figure("curves", figures.curves(comparisons))
+chapter.figure("curves", figures.curves(curves))
 chapter.figure("sizes", figures.sizes(scratch))
 chapter.decide("scratch-claims", claims.SCRATCH)
 headings = {"loss": "Log loss", "accuracy": "Accuracy"}
@@ -186,7 +177,7 @@ chapter.quote(
     search_seeds=search_seeds,
 )
 chapter.quote(
-    ",", documents=len(texts[datasets[0]]), tokens=sizes[-1]["steps"] * windows["batch"] * context
+    ",", documents=texts.documents[0], tokens=sizes[-1]["steps"] * windows["batch"] * context
 )
 chapter.quote(model=pretrained.name)
 
@@ -256,21 +247,9 @@ chapter.quote(model=pretrained.name)
 # chooses its learning rate by the aim.
 
 # %% tags=["hide-input"]
-middle = labels[len(labels) // 2]
-by_objective = {
-    (name, aim): studies.compare(
-        name, settings[name, middle], aim, learned[name][aim], learning["rate"]
-    )
-    for name in datasets
-    for aim in ("important", "distance")
-}
-downstream = pd.concat(
-    comparison.scores.assign(aim=aim) for (_, aim), comparison in by_objective.items()
-)
-chapter.figure("downstream", figures.downstream(chapter.store("downstream", downstream)))
+chapter.figure("downstream", figures.downstream(downstream))
 chapter.decide("downstream-claims", claims.DOWNSTREAM)
-examples = ", ".join(f"“{word}”" for word in small[datasets[0]].examples)
-chapter.quote(share=f"{corpus.IMPORTANT_SHARE:.0%}", examples=examples)
+chapter.quote(share=f"{corpus.IMPORTANT_SHARE:.0%}", examples=texts.examples.fillna("")[0])
 
 # %% [markdown]
 # ```{glue:figure} downstream
@@ -300,33 +279,19 @@ chapter.quote(share=f"{corpus.IMPORTANT_SHARE:.0%}", examples=examples)
 # adaptation.
 
 # %% tags=["hide-input"]
-whole = corpora(vocabulary=adaptation["vocabulary"], own_vocabulary=False)
-adapted, parts = {}, []
-for name in datasets:
-    setting = studies.adaptation(whole[name], pretrained, adaptation)
-    utilities = studies.learn(setting, ["loss"], adaptation)["loss"]
-    adapted[name, "adaptation"] = comparison = studies.compare(
-        name, setting, "loss", utilities, adaptation["rate"]
-    )
-    parts.append(study.with_champion(comparison, studies.before(name, setting)))
-rows = chapter.store("adaptation", pd.concat(parts))
+rows, more, covered = chapter.study(
+    "adaptation", study.adapted, datasets, text, adaptation, **protocol
+)
 chapter.table("adapted", overview(rows[rows.method != "Champion"], headings))
 chapter.decide("adaptation-claims", claims.ADAPTATION)
-searches = {
-    (*k, m): s
-    for k, comparison in (comparisons | by_objective | adapted).items()
-    for m, s in comparison.searches.items()
-}
-chapter.table("searches", search_table(searches, ["Text", "Study", "Score"]), ".2g")
+chapter.table("searches", pd.concat([searches, more]), ".2g")
 gain = difference(rows, "loss", "Start", "Log")
 chapter.quote(
     ",",
     adapted_tokens=adaptation["steps"] * windows["batch"] * context,
     adapted_vocabulary=adaptation["vocabulary"],
 )
-chapter.quote(
-    covered=f"{(whole[datasets[0]].test.targets >= 0).mean():.0%}", gain=f"{gain.mean:.2f}"
-)
+chapter.quote(covered=f"{covered.share[0]:.0%}", gain=f"{gain.mean:.2f}")
 chapter.finish(
     scratch_log_loss=level(scratch, "loss", "Log"),
     scratch_learned_excess=difference(scratch, "loss", "Champion", "Log"),

@@ -103,7 +103,7 @@ plot_intervals(new.y, forecast, new.X.x, ax=ax, color=figures.COLOURS["Ours"])
 chapter.figure("at-work", figure)
 
 # %% tags=["hide-input"]
-histories = study.alternation(chapter.run, toy_rows, toy_epochs, device)
+histories = chapter.study("alternation", study.alternation, toy_rows, toy_epochs, device)
 chapter.figure("alternation", figures.alternation(histories))
 
 # %% [markdown]
@@ -132,8 +132,7 @@ chapter.figure("alternation", figures.alternation(histories))
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
-sines, curves = study.sines(chapter.run, sine_sizes, sine_samples, seed, **training)
-chapter.store("synthetic", sines)
+sines, curves = chapter.study("synthetic", study.sines, sine_sizes, sine_samples, seed, **training)
 chapter.figure("sine", figures.sines(curves, sine_sizes[0]))
 chapter.table("sine-beside", study.compare_with_slides(sines), ".4f")
 chapter.decide("sine-claims", claims.SINES)
@@ -178,7 +177,9 @@ chapter.quote(".2f", oracle=ratio(skewed, "mse_oracle", "Huber", "LbC").mean)
 
 # %% tags=["hide-input"]
 protocol = {"max_rows": max_rows, "folds": folds, "seed": seed} | training
-real = chapter.store("real", study.real(chapter.run, datasets, study.METHODS, **protocol))
+real = chapter.study(
+    "real", study.real, datasets, study.METHODS, **protocol, parts=["names", "methods"]
+)
 chapter.figure("real", figures.real(real))
 chapter.decide("real-claims", claims.REAL)
 levels = {"pooled_error": "Gap", "pooled_expected": "By chance", "held_0.9": "90% covers"}
@@ -224,8 +225,10 @@ chapter.quote(folds=folds, max_rows=f"{max_rows:,}" if max_rows else "all their"
 # give the slides' version all levels at once.
 
 # %% tags=["hide-input"]
-variants = study.real(chapter.run, variant_datasets, study.VARIANTS, **protocol)
-variants = pd.concat([real[real.dataset.isin(variant_datasets)], variants], ignore_index=True)
+options = chapter.study(
+    "options", study.real, variant_datasets, study.VARIANTS, **protocol, parts=["names", "methods"]
+)
+variants = pd.concat([real[real.dataset.isin(variant_datasets)], options], ignore_index=True)
 chapter.figure("variants", figures.variants(chapter.store("variants", variants)))
 chapter.decide("variant-claims", claims.VARIANTS)
 
@@ -250,8 +253,10 @@ chapter.decide("variant-claims", claims.VARIANTS)
 # when to stop, and is tested on further rows of that sample.
 
 # %% tags=["hide-input"]
-small = study.small_data(chapter.run, small_datasets, small_sizes, samples, seed, **training)
-chapter.figure("small", figures.small_data(chapter.store("small", small)))
+small = chapter.study(
+    "small", study.small_data, small_datasets, small_sizes, samples, seed, **training
+)
+chapter.figure("small", figures.small_data(small))
 chapter.decide("small-claims", claims.SMALL)
 chapter.quote(samples=samples)
 
@@ -281,8 +286,7 @@ chapter.quote(samples=samples)
 # temperature's.
 
 # %% tags=["hide-input"]
-plots = dependence.plots(chapter.run, max_rows, samples, seed, **training)
-chapter.store("readings", dependence.readings(plots))
+_, plots = chapter.study("dependence", dependence.study, max_rows, samples, seed, **training)
 chapter.figure("dependence", figures.dependence(plots))
 chapter.decide("reading-claims", claims.READINGS)
 chapter.finish(

@@ -12,12 +12,10 @@
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
-import pandas as pd
 
 from calibthesis import metrics
 from calibthesis.data.synthetic import four_noises
 from calibthesis.experiments.quantile import claims, figures, study, theory
-from calibthesis.experiments.shared.recipes import paper_tables
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_intervals
@@ -98,10 +96,10 @@ chapter.figure("maqr", figure)
 # $$ \begin{aligned} S_\alpha = (u - l) &+ \tfrac{2}{\alpha} (l - y)_+ \\ &+ \tfrac{2}{\alpha} (y - u)_+. \end{aligned} $$ (eq-interval)
 
 # %% tags=["hide-input"]
-gaps = pd.concat(theory.theorem_1(theorem_rows, seed + k) for k in range(samples))
-sweep = chapter.store("proposition", theory.proposition_2())
-chapter.store("interval_ends", theory.expected_interval_scores())
-chapter.figure("results", figures.theory(sweep, chapter.store("theorem", gaps)))
+gaps = chapter.study("theorem", theory.theorem_gaps, theorem_rows, range(seed, seed + samples))
+sweep = chapter.study("proposition", theory.proposition_2)
+chapter.study("interval_ends", theory.expected_interval_scores)
+chapter.figure("results", figures.theory(sweep, gaps))
 chapter.decide("theory-claims", claims.THEORY)
 
 # %% [markdown]
@@ -151,9 +149,20 @@ chapter.decide("theory-claims", claims.THEORY)
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
-tables = paper_tables(datasets, max_rows, folds, seed)
-real, frontier = study.real(chapter.run, tables, sharpness_weights, seed, **training)
-chapter.figure("real", figures.real(chapter.store("real", real)))
+protocol = {"max_rows": max_rows, "folds": folds, "seed": seed}
+each = ["names", "methods"]
+networks = chapter.study(
+    "networks", study.networks, datasets, study.NETWORKS, **protocol, **training, parts=each
+)
+cali, frontier = chapter.study(
+    "cali", study.cali, datasets, sharpness_weights, **protocol, **training, parts=["names"]
+)
+versions = ["MAQR", "MAQR, ours"]
+maqr = chapter.study(
+    "maqr", study.maqr, datasets, versions, **protocol, max_epochs=max_epochs, parts=each
+)
+real = chapter.store("real", study.together(networks, cali, maqr))
+chapter.figure("real", figures.real(real))
 chapter.decide("real-claims", claims.REAL)
 chapter.table("beside", comparison := study.compare_with_paper(real))
 
@@ -224,7 +233,7 @@ chapter.quote(folds=folds, weights=", ".join(map(str, sharpness_weights)))
 # proposal's criterion or by one of your own.
 
 # %% tags=["hide-input"]
-chapter.figure("frontier", figures.frontier(chapter.store("frontier", frontier)))
+chapter.figure("frontier", figures.frontier(frontier))
 chapter.decide("weight-claims", claims.WEIGHTS)
 
 # %% [markdown]
@@ -247,9 +256,11 @@ chapter.decide("weight-claims", claims.WEIGHTS)
 # features, which affect neither. The table gives the pinball loss on new rows, for the published MAQR and for SQR.
 
 # %% tags=["hide-input"]
-dimensions = study.dimensions(chapter.run, dimension_rows, samples, seed, **training)
+dimensions = chapter.study(
+    "dimensions", study.dimensions, dimension_rows, samples, seed, **training
+)
 headings = {"few": f"{study.FEW_FEATURES} features", "many": f"{study.MANY_FEATURES} features"}
-chapter.table("dimensions", overview(chapter.store("dimensions", dimensions), headings))
+chapter.table("dimensions", overview(dimensions, headings))
 chapter.decide("dimension-claims", claims.DIMENSIONS)
 chapter.quote(",", dimension_rows=dimension_rows, group_rows=group_rows, period=group_period)
 
@@ -277,9 +288,11 @@ chapter.quote(",", dimension_rows=dimension_rows, group_rows=group_rows, period=
 # $x$.
 
 # %% tags=["hide-input"]
-batching = study.batching(chapter.run, group_rows, group_samples, group_period, seed, **training)
+batching = chapter.study(
+    "batching", study.batching, group_rows, group_samples, group_period, seed, **training
+)
 headings = {"adversarial": "Random groups", "worst": "Worst tenth", "individual": "Individual"}
-table = overview(chapter.store("batching", batching), headings | {"loss": "Pinball loss"})
+table = overview(batching, headings | {"loss": "Pinball loss"})
 chapter.table("batching", table.rename_axis("Batches"))
 chapter.decide("batching-claims", claims.BATCHING)
 chapter.finish(

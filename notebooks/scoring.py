@@ -13,7 +13,6 @@
 # better.
 
 # %% tags=["hide-cell"]
-from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -33,7 +32,6 @@ from calibthesis.scoring import (
 )
 
 chapter = Chapter("scoring")
-torch.set_num_threads(1)
 
 # %% tags=["parameters"]
 device = chapter.parameters["device"]
@@ -121,11 +119,8 @@ print(
 )
 
 # %% tags=["hide-input"]
-checks = {
-    "lies": partial(theory.propriety, search_steps, seed),
-    "matrices": partial(theory.matrices, hessian_reach, seed),
-}
-propriety, matrices = (chapter.store(*found) for found in chapter.run("theory", checks).items())
+propriety = chapter.study("lies", theory.propriety, search_steps, seed)
+matrices = chapter.study("matrices", theory.matrices, hessian_reach, seed)
 gains = propriety.set_index("loss").gain.map(lambda gain: f"{gain:.2f}" if gain else "none found")
 chapter.table("scoring-lies", gains.rename_axis("Loss").to_frame("Gain from a lie"))
 chapter.figure("scoring-convexity", figures.convexity(matrices))
@@ -190,9 +185,11 @@ chapter.decide("matrix-claims", claims.MATRICES)
 # the error that a true forecast would show.
 
 # %% tags=["hide-input"]
-settings = trials.Settings(decays, fit_steps, utility_steps, device)
-studies = study.Study(chapter.run, settings, rows, max_rows, seed)
-brier = chapter.store("brier", studies.brier(datasets, folds, brier_width))
+protocol = {"rows": rows, "max_rows": max_rows, "seed": seed, "device": device}
+protocol |= {"decays": decays, "fit_steps": fit_steps, "utility_steps": utility_steps}
+brier = chapter.study(
+    "brier", study.brier, datasets, folds, brier_width, **protocol, parts=["names"]
+)
 calibration = {"calibration_error": "Calibration error", "calibration_expected": "Chance"}
 quality = {"error_rate": "Error rate", "log_loss": "Log loss"} | calibration
 chapter.table("brier", overview(brier, quality, by="case"))
@@ -298,8 +295,8 @@ chapter.figure("fan", figure)
 # only the task with threshold 0.2, and so no Other G.
 
 # %% tags=["hide-input"]
-squares, learned = studies.squares(samples, grid_side)
-chapter.figure("regrets", figures.regrets(chapter.store("squares", squares), learned))
+squares, learned = chapter.study("squares", study.squares, samples, grid_side, **protocol)
+chapter.figure("regrets", figures.regrets(squares, learned))
 chapter.decide("fan-claims", claims.FAN)
 fans, logistic = (squares[squares.dataset == truth] for truth in ("fan", "logistic"))
 chapter.quote(".1f", needless=ratio(logistic, "cost", "Learned G", "Log").mean)
@@ -345,7 +342,7 @@ chapter.quote(".3f", fan_log_error=errors["Log"], fan_learned_error=errors["Lear
 # | | eights | Flag the eights. A miss costs 4, a false alarm 1. |
 
 # %% tags=["hide-input"]
-real = chapter.store("real", studies.real(datasets, folds))
+real = chapter.study("real", study.real, datasets, folds, **protocol, parts=["names"])
 chapter.figure("real", figures.real(real))
 chapter.decide("real-claims", claims.REAL)
 chapter.decide("practice-claims", claims.PRACTICE)
@@ -395,7 +392,9 @@ chapter.table("price", overview(real, {"log_loss": "Log loss"} | calibration))
 # as many validation rows as training rows, and both scores end by training on all of them.
 
 # %% tags=["hide-input"]
-gain_map = chapter.store("map", studies.gain_map(map_datasets, map_folds, map_grid))
+gain_map = chapter.study(
+    "map", study.gain_map, map_datasets, map_folds, map_grid, **protocol, parts=["names"]
+)
 chapter.figure("map", figures.gain_map(gain_map))
 chapter.decide("map-claims", claims.MAP)
 
@@ -429,7 +428,7 @@ chapter.decide("map-claims", claims.MAP)
 
 # %% tags=["hide-input"]
 (digits,) = likelihood_datasets
-from_data = chapter.store("from_data", studies.from_data(digits, blocks, few_rows))
+from_data = chapter.study("from_data", study.from_data, digits, blocks, few_rows, **protocol)
 chapter.table("alone", overview(from_data, quality, by="case"))
 chapter.decide("alone-claims", claims.FROM_DATA)
 chapter.quote(blocks=blocks, few_rows=few_rows, noise=f"{study.NOISE:.0%}")

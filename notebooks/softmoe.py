@@ -13,21 +13,16 @@
 # time to matter, or lose some.
 
 # %% tags=["hide-cell"]
-import matplotlib.pyplot as plt
-import torch
+import pandas as pd
 
 from calibthesis import metrics
 from calibthesis.data.pretrained import find_model
-from calibthesis.experiments.shared.search import search_table
 from calibthesis.experiments.softmoe import claims, figures, measures, risk_control, study, tokens
-from calibthesis.experiments.softmoe.models import Recipe, train
 from calibthesis.pipeline.estimates import leads, level, overview
 from calibthesis.pipeline.report import Chapter
-from calibthesis.plots import plot_classification_reliability
 from calibthesis.softmoe import CalibratedPruner, calibrate_routing, removal_damage, routing_shares
 
 chapter = Chapter("softmoe")
-torch.set_num_threads(1)
 
 # %% tags=["parameters"]
 device = chapter.parameters["device"]
@@ -87,17 +82,31 @@ repeats = chapter.parameters["repeats"]
 
 # %% tags=["hide-input"]
 encoders = find_model(text_model, "text_model"), find_model(picture_model, "picture_model")
-tasks = {
-    n: tokens.load_tokens(chapter.run, n, encoders, max_rows, tuning_rows, device) for n in datasets
-}
-plan = Recipe(**recipe, device=device)
-rates = study.learning_rates(chapter.run, tasks, plan, folds, seed)
-tables = study.compare_models(chapter.run, tasks, plan, rates, folds, redraws, repeats, seed)
-models, routing, choices, guarantees, speeds = (chapter.store(*table) for table in tables.items())
+setup = study.Setup(encoders, max_rows, tuning_rows, folds, recipe)
+options = {"device": device, "large": True}
+rates = chapter.study(
+    "rates", study.learning_rates, datasets, setup, seed, **options, parts=["names"]
+)
+times = ["time_ratio", *(f"time_ratio_{k}" for k in measures.TIMED)]
+models, routing, choices, guarantees, speeds = chapter.study(
+    "models",
+    study.compare_models,
+    datasets,
+    setup,
+    rates,
+    redraws,
+    repeats,
+    seed,
+    **options,
+    parts=["names"],
+    timings=times,
+)
+best = rates.set_index(["Data", "Model"]).Chosen[datasets[0], "Soft MoE"]
+first = {"name": datasets[0], "setup": setup, "rate": best} | options
 
 headings = {"accuracy": "Accuracy", "lead": "Less Soft MoE's"}
 chapter.table("models", overview(leads(models, "accuracy", "Soft MoE"), headings, by="dataset"))
-chapter.table("rates", search_table(rates, ["Data", "Model"]), ".2g")
+chapter.table("rates", rates, ".2g")
 chapter.quote(",", **recipe, tuning_rows=tuning_rows, folds=folds, longest=tokens.MAX_TOKENS)
 
 # %% [markdown]
@@ -139,23 +148,31 @@ chapter.quote(",", **recipe, tuning_rows=tuning_rows, folds=folds, longest=token
 # $T$ can change the ranking, and $U$ only the confidence. They are used for selection alone, so the unpruned network
 # computes what it did before. Here is the library at work on one model of the digits.
 
+
 # %%
-data = tasks[datasets[0]]
-training, held_out, test = (data[rows] for rows in data.folds(folds, seed=0)[0])
-model = train("Soft MoE", training, plan, rates[datasets[0], "Soft MoE"].idxmin(), seed=0)
-known, worst = (removal_damage(model, x, y, mask=mask).argmax(1) for x, mask, y in (held_out, test))
+def calibrate(model, held_out):
+    known = removal_damage(model, held_out.x, held_out.y, mask=held_out.mask).argmax(1)
+    calibrate_routing(model, held_out.x, known, mask=held_out.mask)
 
-raw = routing_shares(model, test.x, mask=test.mask)
-calibrate_routing(model, held_out.x, known, mask=held_out.mask)
-calibrated = routing_shares(model, test.x, mask=test.mask)
 
-figure, ax = plt.subplots(figsize=(4, 3.4))
-for name, p in {"Mass": raw, "Calibrated mass": calibrated}.items():
-    print(f"{name}: calibration error {metrics.classification_calibration_error(worst, p):.3f}")
-    plot_classification_reliability(worst, p, ax=ax, color=figures.COLOURS[name], label=name)
-ax.set(xlabel="Greatest share", ylabel="How often it matters most")
-ax.legend()
-chapter.figure("reliability", figure)
+def routing_at_work(run, **settings):
+    model, _, held_out, test = study.one_model(run, **settings)
+    worst = removal_damage(model, test.x, test.y, mask=test.mask).argmax(1)
+    raw = routing_shares(model, test.x, mask=test.mask)
+    calibrate(model, held_out)
+    calibrated = routing_shares(model, test.x, mask=test.mask)
+    return pd.concat(
+        metrics.classification_reliability(worst, p).assign(
+            method=name, error=metrics.classification_calibration_error(worst, p)
+        )
+        for name, p in {"Mass": raw, "Calibrated mass": calibrated}.items()
+    )
+
+
+curves = chapter.study("reliability", routing_at_work, **first)
+for name, error in curves.groupby("method", sort=False).error.first().items():
+    print(f"{name}: calibration error {error:.3f}")
+chapter.figure("reliability", figures.reliability(curves))
 
 # %% [markdown]
 # ```{glue:figure} reliability
@@ -226,10 +243,8 @@ chapter.quote(kept=measures.KEPT)
 # with experts between the two layers that have most.
 
 # %% tags=["hide-input"]
-first = datasets[0]
-best = rates[first, "Soft MoE"].idxmin()
-sizes = study.sizes(chapter.run, first, tasks[first], plan, best, sweep, folds, seed)
-chapter.figure("sizes", figures.sizes(chapter.store("sizes", sizes)))
+sizes = chapter.study("sizes", study.sizes, sweep=sweep, seed=seed, **first)
+chapter.figure("sizes", figures.sizes(sizes))
 chapter.decide("size-claims", claims.SIZES)
 chapter.quote(",", width=sweep["width"], redraws=redraws)
 
@@ -275,12 +290,19 @@ chapter.quote(",", width=sweep["width"], redraws=redraws)
 # $\delta$. So the rate need not be monotone. The held-out inputs must be independent draws from the same source as
 # later ones.
 
+
 # %%
-fresh = data[:tuning_rows]
-pruner = CalibratedPruner(model, rate=0.05, confidence=0.95).fit(fresh.x, mask=fresh.mask)
-logits, kept, _ = pruner.run(test.x, mask=test.mask)
-changed = logits.argmax(1) != model(test.x, test.mask).argmax(1)
-print(f"{kept.mean():.1f} experts on average; {changed.float().mean():.1%} of the answers change")
+def pruner_at_work(run, **settings):
+    model, fresh, held_out, test = study.one_model(run, **settings)
+    calibrate(model, held_out)
+    pruner = CalibratedPruner(model, rate=0.05, confidence=0.95).fit(fresh.x, mask=fresh.mask)
+    logits, kept, _ = pruner.run(test.x, mask=test.mask)
+    changed = logits.argmax(1) != model(test.x, test.mask).argmax(1)
+    return pd.DataFrame({"kept": [float(kept.mean())], "changed": [float(changed.float().mean())]})
+
+
+kept, changed = chapter.study("pruner", pruner_at_work, **first).iloc[0]
+print(f"{kept:.1f} experts on average; {changed:.1%} of the answers change")
 
 # %% [markdown]
 # The proposal's aim is to make the weights as informative as possible, so we also *train* for pruning. `pruning_loss`

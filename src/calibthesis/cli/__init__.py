@@ -88,7 +88,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar=("FILE", "TARGET"),
         help="run calibration, quantile or lbc on your table and its target, or hdr on several",
     )
-    chapter.add_argument("--fresh", action="store_true", help="ignore cached trials")
+    chapter.add_argument(
+        "--method",
+        metavar="MODULE:CLASS",
+        help="set your estimator beside the methods of calibration, quantile or lbc",
+    )
+    chapter.add_argument("--fresh", action="store_true", help="ignore stored studies and trials")
     add_reading_options(chapter)
 
     fetch = commands.add_parser("fetch", help="download data sets, or list them if none is named")

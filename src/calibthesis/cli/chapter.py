@@ -14,7 +14,8 @@ from calibthesis.cli._printing import show
 from calibthesis.data.catalogue import add_own
 from calibthesis.pipeline import project
 from calibthesis.pipeline.agreement import moved
-from calibthesis.pipeline.runner import run_chapter
+from calibthesis.pipeline.parameters import check_parameters
+from calibthesis.pipeline.runner import default_output, missing_studies, run_chapter
 
 _TABLES = {  # the parameters that --table sets
     "calibration": ["datasets"],
@@ -26,22 +27,47 @@ _READING = ("ignore", "text", "sheet", "encoding", "decimal", "dates")
 
 
 def run(options: Namespace) -> None:
-    overrides = _overrides(options.set)
+    name, profile, overrides = options.name, options.profile, _overrides(options.set)
     if options.table:
         overrides |= _own_table(options, overrides)
+    check_parameters(name, project.parameters(name, profile) | overrides)
+    appendix = []
+    if options.method:
+        from calibthesis.experiments import own_method
+
+        appendix = own_method.appendix(name, options.method)
     if root := project.checkout():
         os.environ.setdefault("CALIBTHESIS_DATA", str(root / "data"))
-    out = run_chapter(options.name, options.profile, options.out, overrides, options.fresh)
-    print(f"Wrote book/chapters/{options.name}.ipynb and results/{options.name}/ in {out}")
-    published, new = (folder / "results" / options.name for folder in (project.sources(), out))
-    if overrides and (published / "metrics.json").exists() and published != new:
-        print(f"\n{moved(published, new)}\n")
-    if (
-        not root or options.table or (options.out and out != root)
-    ):  # a checkout renders the whole book instead
+    is_fresh = options.fresh or project.fresh_is_set()
+    if profile == "default" and not is_fresh and (notice := missing_studies(name)):
+        print(notice, flush=True)
+    out = (options.out or default_output(profile, bool(overrides or appendix))).resolve()
+    run_chapter(name, profile, out, overrides, options.fresh, appendix=appendix)
+    print(f"Wrote book/chapters/{name}.ipynb and results/{name}/ in {out}")
+    if overrides:
+        _show_what_moved(name, profile, out)
+    if appendix:
+        results = project.results(name, out)
+        show(f"\n{(results / 'method.txt').read_text('utf-8')}\nFigure: {results / 'method.png'}")
+    # Otherwise the checkout renders the whole book.
+    if not root or options.table or appendix or (options.out and out != root):
         from calibthesis.pipeline.page import render_page
 
-        print(f"Read it at {render_page(options.name, out)}")
+        print(f"Read it at {render_page(name, out)}")
+
+
+def _show_what_moved(name: str, profile: str, out: Path) -> None:
+    """Compares with the same profile unchanged. That run reads the studies that the two share."""
+    if profile == "default":
+        heading, unchanged = "Published", project.results(name)
+    else:
+        print(f"Running the {profile} profile unchanged, to compare.", flush=True)
+        heading = "Unchanged"
+        unchanged = project.results(
+            name, run_chapter(name, profile, out / "unchanged", stores=[out])
+        )
+    if (unchanged / "metrics.json").exists() and unchanged != project.results(name, out):
+        print(f"\n{moved(unchanged, project.results(name, out), heading)}\n")
 
 
 def _own_table(options: Namespace, overrides: dict[str, Any]) -> dict[str, list[str]]:

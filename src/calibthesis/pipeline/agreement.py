@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from scipy.stats import t
 from tabulate import tabulate
 
 _REPLICATE_COLUMNS = ("seed", "block")
-_TIMING = re.compile(r"(?:^|[\W_])(?:seconds?|times?)(?:$|[\W_])", re.IGNORECASE)
+# Before provenance.json listed the timings, a word in their names marked them.
+_TIMED_NAME = re.compile(r"(?:^|[\W_])(?:seconds?|times?)(?:$|[\W_])", re.IGNORECASE)
 _RTOL = 1e-3  # what arithmetic alone may change on another processor
 _ALPHA = 0.01  # the family-wise error rate of one table
 
@@ -30,15 +31,21 @@ class Check:
 
 
 def same_machine(published: Path, new: Path) -> bool:
-    """Whether two runs had the same hardware and library versions.
+    """Whether two runs must give identical results, by :func:`must_be_identical`."""
+    return must_be_identical(*(_read_json(folder, "provenance") for folder in (published, new)))
 
-    A local version label, as in 2.13.0+cpu, names a build of the same code, and is ignored.
+
+def must_be_identical(*runs: Mapping[str, Any]) -> bool:
+    """Whether runs had the same hardware and library versions, and used no GPU.
+
+    A GPU adds in no fixed order, so even one card does not repeat itself. A local version label,
+    as in 2.13.0+cpu, names a build of the same code, and is ignored.
     """
-    old, fresh = (
+    first, *others = (
         (run["hardware"], {name: v.partition("+")[0] for name, v in run["environment"].items()})
-        for run in (_read_json(folder, "provenance") for folder in (published, new))
+        for run in runs
     )
-    return old == fresh
+    return all(other == first for other in others) and first[1].get("accelerator", "none") == "none"
 
 
 def compare(published: Path, new: Path, exact: bool) -> list[Check]:
@@ -50,20 +57,27 @@ def compare(published: Path, new: Path, exact: bool) -> list[Check]:
     ]
 
 
-def moved(published: Path, new: Path) -> str:
+def report(checks: list[Check]) -> str:
+    """The checks as a table of text."""
+    rows = [(*astuple(check)[:-1], "ok" if check.agrees else "MISMATCH") for check in checks]
+    return tabulate(rows, ["", "Published", "New", "Allowed", ""], disable_numparse=True)
+
+
+def moved(published: Path, new: Path, heading: str = "Published") -> str:
     """A table, as text, of the headline numbers and verdicts that differ between two runs."""
     checks = [*_metrics(published, new, True), *_verdicts(published, new, True)]
     rows = [(c.item, c.published, c.new) for c in checks if c.published != c.new]
     count = f"Of {len(checks)} headline numbers and verdicts, {len(rows)} moved."
-    table = tabulate(rows, ["", "Published", "New"], disable_numparse=True)
+    table = tabulate(rows, ["", heading, "New"], disable_numparse=True)
     return f"{count}\n\n{table}" if rows else count
 
 
 def _metrics(published: Path, new: Path, exact: bool) -> Iterator[Check]:
     old, fresh = (_read_json(folder, "metrics") for folder in (published, new))
     tolerances = _read_json(published, "provenance").get("tolerances", {})
+    is_timing = _timings(published)
     for name in old | fresh:
-        if name != "version" and not _TIMING.search(name):
+        if name != "version" and not is_timing(name):
             a, b = old.get(name, np.nan), fresh.get(name, np.nan)
             allowed = 0 if exact else max(tolerances.get(name, 0), _RTOL * abs(a))
             yield Check(name, f"{a:g}", f"{b:g}", f"± {allowed:.2g}", bool(abs(a - b) <= allowed))
@@ -71,12 +85,12 @@ def _metrics(published: Path, new: Path, exact: bool) -> Iterator[Check]:
 
 def _verdicts(published: Path, new: Path, exact: bool) -> Iterator[Check]:
     old, fresh = (
-        {claim["id"]: claim["verdict"] for claim in _read_json(folder, "claims")["claims"]}
+        {claim["id"]: claim for claim in _read_json(folder, "claims")["claims"]}
         for folder in (published, new)
     )
     for name in old | fresh:
-        a, b = old.get(name, "missing"), fresh.get(name, "missing")
-        if _TIMING.search(name):
+        a, b = (run.get(name, {}).get("verdict", "missing") for run in (old, fresh))
+        if (fresh | old)[name].get("timed", _TIMED_NAME.search(name)):
             yield Check(name, a, b, "any (a timing)", "missing" not in (a, b))
             continue
         is_reversal = {a, b} == {"supported", "not supported"}
@@ -86,16 +100,26 @@ def _verdicts(published: Path, new: Path, exact: bool) -> Iterator[Check]:
 
 def _tables(published: Path, new: Path, exact: bool) -> Iterator[Check]:
     names = {file.name for folder in (published, new) for file in folder.glob("tables/*.csv")}
-    allowed = "same" if exact else "t-test over seeds"
     for name in sorted(names):
         old, fresh = (_read_table(folder / "tables" / name) for folder in (published, new))
-        if old.shape != fresh.shape or list(old) != list(fresh):
-            yield Check(name, f"shape {old.shape}", f"shape {fresh.shape}", allowed, False)
-        else:
-            differing = _differs(old, fresh).any(axis=1) if exact else _fails_t_test(old, fresh)
-            count = int(differing.sum())
-            found = f"{count} differ, from line {differing.idxmax() + 2}" if count else "all agree"
-            yield Check(name, f"{len(old)} rows", found, allowed, not count)
+        yield compare_rows(name, old, fresh, exact, _timings(published))
+
+
+def compare_rows(
+    name: str, old: pd.DataFrame, new: pd.DataFrame, exact: bool, is_timing: Callable[[str], Any]
+) -> Check:
+    """The check of one table, to six digits and without its timings. ``old`` numbers the lines."""
+    old, new = (_comparable(table, is_timing) for table in (old, new))
+    allowed = "same" if exact else "t-test over seeds"
+    if list(old) == list(new) and not exact and not set(old) & set(_REPLICATE_COLUMNS):
+        return Check(name, f"{len(old)} rows", f"{len(new)} rows", "any (no seeds)", True)
+    if old.shape != new.shape or list(old) != list(new):
+        return Check(name, f"shape {old.shape}", f"shape {new.shape}", allowed, False)
+    new = new.set_axis(old.index)
+    differing = _differs(old, new).any(axis=1) if exact else _fails_t_test(old, new)
+    count = int(differing.sum())
+    found = f"{count} differ, from line {differing.idxmax() + 2}" if count else "all agree"
+    return Check(name, f"{len(old)} rows", found, allowed, not count)
 
 
 def _differs(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
@@ -126,12 +150,23 @@ def _fails_t_test(old: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
     return (gap > half_width + _RTOL * mean.abs()).any(axis=1)
 
 
-def _read_table(path: Path) -> pd.DataFrame:
-    """A stored table without its timings. The index counts the file's rows."""
-    table = pd.read_csv(path) if path.exists() else pd.DataFrame()
+def _timings(folder: Path) -> Callable[[str], Any]:
+    """Tells whether a metric or a column of that run is a timing."""
+    listed = _read_json(folder, "provenance").get("timings")
+    return _TIMED_NAME.search if listed is None else listed.__contains__
+
+
+def _comparable(table: pd.DataFrame, is_timing: Callable[[str], Any]) -> pd.DataFrame:
+    """A table without its timings, and rounded as the earliest results were stored."""
     if "metric" in table:
-        table = table[~table.metric.astype(str).str.contains(_TIMING)]
-    return table[[name for name in table if not _TIMING.search(name)]]
+        table = table[~table.metric.astype(str).map(is_timing).astype(bool)]
+    table = table[[name for name in table if not is_timing(name)]]
+    rounded = table.select_dtypes("floating").map(lambda value: float(f"{value:.6g}"))
+    return table.assign(**dict(rounded.items()))
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, float_precision="round_trip") if path.exists() else pd.DataFrame()
 
 
 def _read_json(folder: Path, name: str) -> dict[str, Any]:

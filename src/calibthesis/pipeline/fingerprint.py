@@ -150,6 +150,16 @@ def digest(content: Any) -> str:
     return hashlib.sha256(ascii(content).encode()).hexdigest()[:16]
 
 
+def read_function(source: str) -> tuple[str, list[Name], bool]:
+    """A function's canonical form, the dotted names that it reads, and whether it imports."""
+    tree = rename_locals(ast.parse(source))
+    nodes = list(ast.walk(tree))
+    owners = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+    paths = {tuple(_dotted_name(node)) for node in nodes if node not in owners}
+    names = sorted(path for path in paths if path and not is_local(path[0]))
+    return _canonical(tree, ()), names, any(isinstance(node, ast.alias) for node in nodes)
+
+
 @cache  # a chapter asks for fingerprints at every batch of trials
 def _parse(text: str, name: str) -> _Module:
     tree, module = rename_locals(ast.parse(text, name)), _Module()

@@ -1,6 +1,7 @@
 """Where the notebooks and their parameters are."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,11 @@ def notebook_path(name: str) -> Path:
     return sources() / "notebooks" / f"{name}.py"
 
 
+def results(name: str, root: Path | None = None) -> Path:
+    """The folder of a chapter's results under ``root``; by default, the published ones."""
+    return (root or sources()) / "results" / name
+
+
 def parameters(name: str, profile: str = "default") -> dict[str, Any]:
     """A chapter's default parameters, with the profile's changes."""
     known = chapters()
@@ -48,6 +54,11 @@ def datasets(values: dict[str, Any]) -> list[str]:
 def minutes_to_wait(core_minutes: float, cores: int) -> int:
     """A chapter's wall time: its trials share the cores, and its notebook takes half a minute."""
     return math.ceil(0.5 + core_minutes / cores)
+
+
+def fresh_is_set() -> bool:
+    """Whether $CALIBTHESIS_FRESH says to ignore stored studies and trials."""
+    return os.environ.get("CALIBTHESIS_FRESH", "0") not in ("", "0")
 
 
 def _is_checkout(folder: Path) -> bool:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,14 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
-from papermill.translators import PythonTranslator
 
 from calibthesis._files import write_atomically
 from calibthesis.data.catalogue import look_up
 from calibthesis.data.fetch import fetch
 from calibthesis.pipeline import project
 from calibthesis.pipeline.hardware import avx2_variables
+from calibthesis.pipeline.parameters import check_parameters
+from calibthesis.pipeline.store import MANIFEST, has_studies
 
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _NOTICE = """```{{warning}}
@@ -39,60 +41,83 @@ def run_chapter(
     out: Path | None = None,
     overrides: dict[str, Any] | None = None,
     fresh: bool = False,
+    *,
+    stores: Sequence[Path] = (),
+    only_read: bool = False,
+    appendix: Sequence[NotebookNode] = (),
 ) -> Path:
-    """Writes ``book/chapters/<name>.ipynb`` and ``results/<name>/``, and returns their root."""
+    """Writes ``book/chapters/<name>.ipynb`` and ``results/<name>/``, and returns their root.
+
+    Unless the run is fresh, studies are read from the published results, from an earlier run here
+    or of this profile, or from under the roots ``stores``. With ``only_read`` it is an error if one
+    is not published. ``appendix`` holds cells to run after the chapter's own.
+    """
     overrides = overrides or {}
     values = project.parameters(name, profile) | overrides
-    out = (out or _default_output(profile, overrides)).resolve()
-    source = project.notebook_path(name)
-    notebook = _read(source, values)
+    check_parameters(name, values)
+    out = (out or default_output(profile, bool(overrides or appendix))).resolve()
+    source, notebook = project.notebook_path(name), read_notebook(name)
     if profile != "default" or overrides:
         changes = f", and changes `{'`, `'.join(overrides)}`" if overrides else ""
         notebook.cells.insert(0, nbformat.v4.new_markdown_cell(_NOTICE.format(profile, changes)))
-    for record in map(look_up, project.datasets(values)):
-        for file in record.files:
-            fetch(record, file)
+    notebook.cells += appendix
+    if (
+        fresh or project.fresh_is_set()
+    ):  # all the data will be needed, so a failure should come first
+        for record in map(look_up, project.datasets(values)):
+            for file in record.files:
+                fetch(record, file)
     scratch = out / f".running-{name}"
     shutil.rmtree(scratch, ignore_errors=True)
     prepared = scratch / f"{name}.ipynb"
     write_atomically(prepared, nbformat.writes(notebook))
-    run = {"profile": profile, "overrides": overrides, "results": str(scratch / "results")}
+    others = [] if only_read else [out, default_output(profile, False), *stores]
+    run = {
+        "profile": profile,
+        "overrides": overrides,
+        "results": str(scratch / "results"),
+        "stores": [str(project.results(name, root)) for root in (project.sources(), *others)],
+        "only_read": only_read,
+    }
     variables = {"CALIBTHESIS_RUN": json.dumps(run)}
-    if fresh:
-        variables["CALIBTHESIS_FRESH"] = "1"
-    executed = _execute(source, prepared, values, variables)
+    if fresh or only_read:
+        variables["CALIBTHESIS_FRESH"] = "1" if fresh else "0"
+    executed = _execute(source, prepared, variables)
     if not (scratch / "results" / "metrics.json").exists():
         raise ChapterError(f"{source} ended without calling Chapter.finish")
-    _publish(scratch / "results", out / "results" / name)
+    _publish(scratch / "results", project.results(name, out))
     write_atomically(out / "book" / "chapters" / f"{name}.ipynb", _deterministic_json(executed))
     shutil.rmtree(scratch)
     return out
 
 
-def _default_output(profile: str, overrides: dict[str, Any]) -> Path:
+def default_output(profile: str, is_changed: bool) -> Path:
     """The folder to write to. Only the unchanged default profile replaces published results."""
     root = project.checkout()
-    if root and profile == "default" and not overrides:
+    if root and profile == "default" and not is_changed:
         return root
-    return (root or Path.cwd()) / "build" / ("custom" if overrides else profile)
+    return (root or Path.cwd()) / "build" / ("custom" if is_changed else profile)
 
 
-def _read(source: Path, values: dict[str, Any]) -> NotebookNode:
-    """The notebook. A parameter that it does not declare is an error; papermill only warns."""
-    notebook = jupytext.read(source, fmt="py:percent")
+def read_notebook(name: str) -> NotebookNode:
+    notebook = jupytext.read(project.notebook_path(name), fmt="py:percent")
     notebook.metadata = nbformat.from_dict({"kernelspec": _KERNEL})
-    cells = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
-    declared = [parameter.name for cell in cells for parameter in PythonTranslator.inspect(cell)]
-    if unknown := sorted(values.keys() - declared):
-        raise ChapterError(
-            f"{source} declares no parameter {unknown[0]!r}; it has {', '.join(declared)}"
-        )
     return notebook
 
 
-def _execute(
-    source: Path, prepared: Path, values: dict[str, Any], variables: dict[str, str]
-) -> NotebookNode:
+def missing_studies(name: str) -> str | None:
+    """A sentence that says so, if the chapter was published without stored studies."""
+    file = project.results(name) / "provenance.json"
+    if has_studies(project.results(name)) or not file.exists():
+        return None
+    minutes = json.loads(file.read_text("utf-8"))["minutes_to_wait_on_two_cores"]
+    return (
+        f"{name} has no stored studies yet. Computing them takes about {minutes} minutes on two "
+        f"cores, and `make chapter NAME={name}` stores them."
+    )
+
+
+def _execute(source: Path, prepared: Path, variables: dict[str, str]) -> NotebookNode:
     """The executed notebook. Errors name the line of ``source`` where the failing cell starts."""
 
     class Kernel(AsyncKernelManager):
@@ -109,17 +134,16 @@ def _execute(
         return papermill.execute_notebook(
             prepared,
             prepared,
-            values,
             progress_bar=False,
             stderr_file=sys.stderr,
             kernel_manager_class=Kernel,
         )
     except papermill.PapermillExecutionError as error:
-        line = source.read_text("utf-8").partition(error.source)[0].count("\n") + 1
+        before, found, _ = source.read_text("utf-8").partition(error.source)
+        line = before.count("\n") + 1
+        place = f"{source}, cell at line {line}" if found else str(source)
         cause = " ".join(f"{error.ename}: {error.evalue}".split())
-        raise ChapterError(
-            f"{source}, cell at line {line}: {cause} (the traceback is in {prepared})"
-        ) from None
+        raise ChapterError(f"{place}: {cause} (the traceback is in {prepared})") from None
     except DeadKernelError:
         raise ChapterError(f"{source}: the kernel died, perhaps for lack of memory") from None
 
@@ -131,7 +155,7 @@ def _deterministic_json(notebook: NotebookNode) -> str:
     )
     for number, cell in enumerate(notebook.cells):
         tags = cell.metadata.get("tags", [])
-        if "parameters" in tags or "injected-parameters" in tags:
+        if "parameters" in tags:
             tags.append("remove-cell")
         cell.id, cell.metadata = f"cell-{number}", nbformat.from_dict({"tags": tags})
         if cell.cell_type == "code":
@@ -140,11 +164,15 @@ def _deterministic_json(notebook: NotebookNode) -> str:
 
 
 def _publish(new: Path, published: Path) -> None:
-    """Moves the new results into place, and deletes the tables that they no longer include."""
+    """Moves the new results into place, and deletes the files that they no longer include."""
     (published / "tables").mkdir(parents=True, exist_ok=True)
     names = {file.relative_to(new) for file in new.rglob("*.*")}
     for name in names:
         (new / name).replace(published / name)
-    for table in published.glob("tables/*.csv"):
-        if table.relative_to(published) not in names:
-            table.unlink()
+    for file in [
+        *published.glob("tables/*.csv"),
+        *published.glob("method.*"),
+        published / MANIFEST,
+    ]:
+        if file.relative_to(published) not in names:
+            file.unlink(missing_ok=True)

@@ -42,7 +42,27 @@ stages:
     frozen: true
     outs:
     - results/benchmarks: *kept
+
+plots:  # each metric's mean, by method
+{plots}"""
+_PLOT = """\
+- results/{}.csv:
+    template: src/calibthesis/pipeline/curves.json
+    x: {}
+    y: value
 """
+_CURVES = {  # tables of tidy rows, and the column along the axis
+    "calibration/tables/toy": "dataset",
+    "quantile/tables/frontier": "label",
+    "quantile/tables/theorem": "rows",
+    "lbc/tables/small": "dataset",
+    "hdr/tables/scales": "targets",
+    "decisions/tables/optimisation": "surrogate",
+    "softmoe/tables/sizes": "experts",
+    "scoring/tables/map": "rows",
+    "language/tables/scratch": "size",
+    "alignment/tables/steered": "dataset",
+}
 _CHAPTER = """
   {name}:
     cmd: calibthesis chapter {name} --profile {profile} --out .
@@ -51,10 +71,10 @@ _CHAPTER = """
     outs:
     - book/chapters/{name}.ipynb: *kept
     - results/{name}/claims.json: *kept
-    - results/{name}/metrics.json: *kept
     - results/{name}/provenance.json: *kept
     - results/{name}/tables: *kept
     metrics:
+    - results/{name}/metrics.json: *kept
     - results/{name}/verdicts.json: *kept
 """
 
@@ -76,6 +96,7 @@ def describe(profile: str = "default") -> str:
         fetch=_wrapped(f"calibthesis fetch {' '.join(everything)} --out downloads"),
         data=_wrapped(", ".join(everything)),
         chapters="".join(chapters),
+        plots="".join(_PLOT.format(*curve) for curve in _CURVES.items()),
     )
 
 
@@ -127,8 +148,8 @@ def status() -> str:
     minutes = [project.minutes_to_wait(time, joblib.cpu_count()) for time in trials]
     listed = ", ".join(f"{name} ({time} min)" for name, time in zip(names, minutes, strict=True))
     return (
-        f"Out of date: {listed}.\nRecomputing takes about {sum(minutes)} minutes here, or less if "
-        "trials are cached. `make html` renders the published results without it."
+        f"Out of date: {listed}.\nRecomputing takes about {sum(minutes)} minutes here, or less where "
+        "studies are stored. `make html` renders the published results without it."
     )
 
 

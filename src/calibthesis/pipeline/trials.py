@@ -1,16 +1,15 @@
 """Runs trials in parallel, and caches each result on disk."""
 
-import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import joblib
 import torch
 from joblib.hashing import NumpyHasher
 from threadpoolctl import threadpool_limits
@@ -18,8 +17,8 @@ from tqdm import tqdm
 
 from calibthesis._files import cache_folder, write_atomically
 from calibthesis.pipeline.fingerprint import Code, Name
-from calibthesis.pipeline.project import PACKAGE
-from calibthesis.pipeline.workers import environment, workers
+from calibthesis.pipeline.project import PACKAGE, fresh_is_set
+from calibthesis.pipeline.workers import environment, execute
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -31,37 +30,53 @@ class Outcome:
 
 
 def run_trials(
-    trials: Mapping[Key, partial], title: str = "trials", timed: bool = False
+    trials: Mapping[Key, partial],
+    title: str = "trials",
+    timed: bool = False,
+    device: str = "auto",
+    *,
+    fresh: bool = False,
+    finished: set[str] | None = None,
 ) -> dict[Key, Outcome]:
     """Each trial's outcome, from the cache or else computed and cached as soon as it ends.
 
     A trial is a function with all of its arguments, data included, so workers read no files.
-    $CALIBTHESIS_FRESH ignores the cache.
+    ``device`` is the one that they use. ``fresh`` and $CALIBTHESIS_FRESH ignore the cache.
+    ``finished`` collects the names of one run's trials. Those that it asks for again are read even
+    so, and take no time.
     """
-    paths = {key: cache_folder() / "trials" / name for key, name in _cache_keys(trials).items()}
-    fresh = os.environ.get("CALIBTHESIS_FRESH", "0") not in ("", "0")
-    done = {} if fresh else {key: found for key in trials if (found := _stored(paths[key]))}
-    pending = [key for key in trials if key not in done]
-    if pending:
-        with workers(timed) as pool:
-            finished = pool(joblib.delayed(_call)(key, trials[key]) for key in pending)
-            for key, outcome in tqdm(
-                finished, title, len(trials), initial=len(done), mininterval=1
-            ):
-                write_atomically(paths[key], pickle.dumps(outcome))
-                done[key] = outcome
+    finished = set() if finished is None else finished
+    names, folder = _cache_keys(trials, device), cache_folder() / "trials"
+    done = {}
+    for key, name in names.items():
+        may_read = not fresh and (name in finished or not fresh_is_set())
+        if may_read and (found := _stored(folder / name)):
+            done[key] = Outcome(found.result, 0) if name in finished else found
+    if pending := {key: partial(_call, trials[key]) for key in trials if key not in done}:
+        outcomes = execute(pending, device, timed)
+        for key, outcome in tqdm(outcomes, title, len(trials), initial=len(done), mininterval=1):
+            write_atomically(folder / names[key], pickle.dumps(outcome))
+            done[key] = outcome
+    finished.update(names.values())
     return {key: done[key] for key in trials}
 
 
-def _call(key: Key, trial: Callable[[], Any]) -> tuple[Key, Outcome]:
-    """The trial's outcome, on one thread so that rounding does not depend on the core count."""
-    threads, start = torch.get_num_threads(), time.process_time()
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keeps the libraries to one thread, so that rounding does not depend on the core count."""
+    threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         with threadpool_limits(1):
-            return key, Outcome(trial(), time.process_time() - start)
+            yield
     finally:
         torch.set_num_threads(threads)
+
+
+def _call(trial: Callable[[], Any]) -> Outcome:
+    start = time.process_time()
+    with one_thread():
+        return Outcome(trial(), time.process_time() - start)
 
 
 def _stored(path: Path) -> Outcome | None:
@@ -71,7 +86,7 @@ def _stored(path: Path) -> Outcome | None:
         return None
 
 
-def _cache_keys(trials: Mapping[Key, partial]) -> dict[Key, str]:
+def _cache_keys(trials: Mapping[Key, partial], device: str) -> dict[Key, str]:
     """Digests of each trial's arguments, the code that it reaches, and the environment."""
     modules = {trial.func.__module__ for trial in trials.values()}
     if not all(hasattr(sys.modules[module], "__file__") for module in modules):
@@ -80,7 +95,7 @@ def _cache_keys(trials: Mapping[Key, partial]) -> dict[Key, str]:
         module: Path(str(sys.modules[module].__file__)).read_text("utf-8") for module in modules
     }
     fingerprint = cache(Code(PACKAGE, sources).fingerprint)
-    versions, names = environment(), {}
+    versions, names = environment(device), {}
     for key, trial in trials.items():
         hasher = _Hasher()
         call = hasher.hash((trial.func, trial.args, trial.keywords, versions))

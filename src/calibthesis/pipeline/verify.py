@@ -4,13 +4,10 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import astuple
 from pathlib import Path
 
-from tabulate import tabulate
-
 from calibthesis.pipeline import project
-from calibthesis.pipeline.agreement import compare, same_machine
+from calibthesis.pipeline.agreement import compare, report, same_machine
 from calibthesis.pipeline.page import render_page
 from calibthesis.pipeline.runner import run_chapter
 
@@ -30,10 +27,13 @@ def verify(name: str, root: Path) -> bool:
 
     exact = same_machine(old / results, new / results)
     checks = compare(old / results, new / results, exact)
-    rows = [(*astuple(check)[:-1], "ok" if check.agrees else "MISMATCH") for check in checks]
-    rule = "match, so results must be identical" if exact else "differ, so tolerances apply"
+    rule = (
+        "match, so results must be identical"
+        if exact
+        else "differ or include a GPU, so tolerances apply"
+    )
     print(f"\n{name}: this run's hardware and libraries and the published run's {rule}.\n")
-    print(tabulate(rows, ["", "Published", "New", "Allowed", ""], disable_numparse=True))
+    print(report(checks))
     print(f"\nPublished: {render_page(name, old)}\nNew:       {render_page(name, new)}")
     return all(check.agrees for check in checks)
 

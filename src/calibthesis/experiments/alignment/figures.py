@@ -1,6 +1,5 @@
 """The figures of the chapter on alignment."""
 
-from collections.abc import Mapping
 from functools import partial
 
 import matplotlib.pyplot as plt
@@ -8,15 +7,17 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
-from calibthesis._checks import Array
 from calibthesis.experiments.alignment import objectives, tuning
 from calibthesis.experiments.alignment.study import LABELS, SENTENCE_SCORES
-from calibthesis.experiments.shared.plotting import dot_plot, shade_margin
+from calibthesis.experiments.shared.plotting import Colours, dot_plot, shade_margin
+from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.language import BetaMixture, preference_loss
 from calibthesis.pipeline.estimates import difference, level, ratio
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WIDTH, WINE
 
-COLOURS = {"Supervised": SKY, "SimPO": PINK, "IPO": INDIGO, "Robust DPO": WINE, "DPO": GREY}
+COLOURS = Colours(
+    {"Supervised": SKY, "SimPO": PINK, "IPO": INDIGO, "Robust DPO": WINE, "DPO": GREY}
+)
 COLOURS |= {"Brier": ORANGE, "Learned": GREEN, "Behaviour": RED, "Reference": "black"}
 
 
@@ -26,16 +27,18 @@ def sentences(rows: pd.DataFrame) -> Figure:
         "length": "Length above\nthe target's (tokens)",
         "entropy": "Entropy above\nthe target's (nats)",
     }
-    colours = dict(zip(SENTENCE_SCORES, [BLUE] * 4 + [RED] * 2, strict=True))
+    colours = Colours(zip(SENTENCE_SCORES, [BLUE] * 4 + [RED] * 2, strict=True))
     figure, row = plt.subplots(1, 3, figsize=(WIDTH, 2.8), sharey=True)
     for ax, (metric, label) in zip(row, panels.items(), strict=True):
-        dot_plot(ax, {m: {m: level(rows, metric, m)} for m in colours}, colours, label)
+        dot_plot(
+            ax, {m: {m: level(rows, metric, m)} for m in methods_in(rows, metric)}, colours, label
+        )
         ax.axvline(0, color="black", linestyle=":")
     return figure
 
 
 def against_dpo(rows: pd.DataFrame, metric: str, label: str, ratios: bool) -> Figure:
-    methods = [m for m in ("Reference", *tuning.METHODS) if m in set(rows.method) and m != "DPO"]
+    methods = [m for m in methods_in(rows, metric, ("Reference", *tuning.METHODS)) if m != "DPO"]
     figure, row = plt.subplots(1, 2, figsize=(WIDTH, 3), sharey=True, sharex=True)
     for ax, labels in zip(row, LABELS, strict=True):
         part = rows[rows.dataset == labels]
@@ -46,12 +49,15 @@ def against_dpo(rows: pd.DataFrame, metric: str, label: str, ratios: bool) -> Fi
     return figure
 
 
-def gradient_weights(mixtures: Mapping[str, Array]) -> Figure:
+def gradient_weights(mixtures: pd.DataFrame) -> Figure:
     figure, ax = plt.subplots(figsize=(WIDTH * 0.8, 2.8))
     margins = torch.linspace(-6, 6, 121, requires_grad=True)
     scores = {"DPO": (BetaMixture([0]), "-"), "Brier": (BetaMixture([1]), "-")}
     for (name, weights), style in zip(mixtures.items(), ("--", ":"), strict=True):
-        scores[f"Learned, {name} labels"] = BetaMixture(objectives.ORDERS, weights=weights), style
+        scores[f"Learned, {name} labels"] = (
+            BetaMixture(objectives.ORDERS, weights=weights.tolist()),
+            style,
+        )
     for name, (G, style) in scores.items():
         (grad,) = torch.autograd.grad(preference_loss(margins, G, reduction="sum"), margins)
         ax.plot(margins.detach(), -grad, style, color=COLOURS[name.partition(",")[0]], label=name)

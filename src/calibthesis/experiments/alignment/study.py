@@ -12,9 +12,11 @@ import pandas as pd
 
 from calibthesis._checks import Array
 from calibthesis._random import generator
+from calibthesis.data.pretrained import Pretrained
 from calibthesis.data.text import load_documents, load_sentences
 from calibthesis.experiments.alignment import enumerable, objectives, sentiment, steering, tuning
 from calibthesis.experiments.alignment.sentiment import DRAWS, Protocol
+from calibthesis.experiments.shared.search import search_table
 from calibthesis.experiments.shared.trials import Key, Replicate, Run, run_one
 from calibthesis.pipeline.estimates import tidy
 
@@ -49,7 +51,7 @@ def sentences(run: Run, worlds: int, count: int, steps: int, seed: int) -> pd.Da
 
 def listed(
     run: Run, worlds: int, count: int, betas: Sequence[float], steps: int, seed: int
-) -> tuple[pd.DataFrame, dict[str, Array]]:
+) -> dict[str, pd.DataFrame]:
     """Each method's scores at the KL nearest to one nat, and the mean learned mixtures.
 
     The methods ``clean`` and ``noisy`` hold the weight that each world learned for the log score.
@@ -69,7 +71,7 @@ def listed(
             scores.append((labels, method, k, at_one_nat))
         scores.append(("both", labels, k, {"on_log": result["weights"][0]}))
     mixtures = {n: np.mean([fits[n, k]["weights"] for k in range(worlds)], 0) for n in LABELS}
-    return tidy(scores), mixtures
+    return {"listed": tidy(scores), "mixtures": pd.DataFrame(mixtures)}
 
 
 def prepare(
@@ -121,9 +123,24 @@ def pairs(ratings: Array, noise: float, seed: int) -> tuple[tuning.Pairs, Array]
 
 
 def steered(
-    run: Run, text: Prepared, recipe: tuning.Recipe, seeds: int, search_seeds: int, seed: int
-) -> tuple[pd.DataFrame, dict[str, tuning.Tuned]]:
-    """Each method's test scores, and its tuning. A seed's policies share their random numbers."""
+    run: Run,
+    name: str,
+    models: tuple[Pretrained, Pretrained, Pretrained],
+    sampling: Mapping[str, int],
+    counts: Mapping[str, int],
+    settings: Mapping[str, Any],
+    seeds: int,
+    search_seeds: int,
+    seed: int,
+    device: str,
+) -> dict[str, pd.DataFrame]:
+    """Each method's test scores, its searches, and the checks of :func:`prepare`.
+
+    ``models`` are the policy, the labeller and the judge. A seed's policies share random numbers.
+    """
+    options: dict[str, Any] = {**sampling, "device": device}
+    text = prepare(run, name, Protocol(*models, **options), counts, seeds)
+    recipe = tuning.Recipe(**settings, device=device)
     test_seeds, tuning_seeds = (
         range(seed, seed + seeds),
         range(seed + 1000, seed + 1000 + search_seeds),
@@ -153,4 +170,9 @@ def steered(
             scores.append(
                 (labels, method, s - seed, dict(table.mean(), wins=wins, agreement=agreement))
             )
-    return tidy(scores), tuned
+    searches = {(n, *key): tried for n in tuned for key, tried in tuned[n].searches.items()}
+    return {
+        "steered": tidy(scores),
+        "searches": search_table(searches, ["Labels", "Setting", "Method"]),
+        "checks": pd.DataFrame([text.checks]),
+    }

@@ -1,7 +1,5 @@
 """The figures of the chapter on calibration."""
 
-from collections.abc import Mapping
-
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,11 +8,20 @@ from calibthesis import QuantileForecast, metrics
 from calibthesis._checks import PERCENTILES
 from calibthesis.data.synthetic import four_noises
 from calibthesis.experiments.calibration.study import LOSSES, forecasters
-from calibthesis.experiments.shared.plotting import dot_plot, group_rows, means, shade_chance
+from calibthesis.experiments.shared.plotting import (
+    Colours,
+    dot_plot,
+    group_rows,
+    means,
+    shade_chance,
+)
+from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.plots import plot_group_calibration, plot_intervals, plot_pit, plot_reliability
 from calibthesis.plots._style import BLUE, GREY, ORANGE, PINK, RED, SKY, WIDTH, WINE
 
-COLOURS = {"Truth": "black", "Ignores x": ORANGE, "Too narrow": PINK, "SQR": RED, "Cali": BLUE}
+COLOURS = Colours(
+    {"Truth": "black", "Ignores x": ORANGE, "Too narrow": PINK, "SQR": RED, "Cali": BLUE}
+)
 COLOURS |= {"SQR, recalibrated": WINE, "Cali, recalibrated": SKY}
 
 
@@ -64,8 +71,8 @@ def proposition(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def training(curves: Mapping[tuple[int, str], list[pd.DataFrame]]) -> Figure:
-    sizes = sorted({size for size, _ in curves})
+def training(curves: pd.DataFrame) -> Figure:
+    sizes = list(curves["size"].unique())
     panels = {
         "loss": "Pinball loss",
         "error": "Calibration error",
@@ -74,7 +81,8 @@ def training(curves: Mapping[tuple[int, str], list[pd.DataFrame]]) -> Figure:
     figure, grid = plt.subplots(
         3, len(sizes), figsize=(WIDTH, 6), sharex=True, sharey="row", squeeze=False
     )
-    for (size, loss), runs in curves.items():
+    for (size, loss), part in curves.groupby(["size", "method"], sort=False):
+        runs = [curve for _, curve in part.groupby("sample")]
         chosen = pd.DataFrame(curve.iloc[-1] for curve in runs)
         for ax, metric in zip(grid[:, sizes.index(size)], panels, strict=True):
             for curve in runs:
@@ -84,7 +92,7 @@ def training(curves: Mapping[tuple[int, str], list[pd.DataFrame]]) -> Figure:
             style = {"color": COLOURS[loss], "edgecolor": "white", "s": 28, "zorder": 3}
             ax.scatter(chosen.epoch, chosen[metric], label=loss, **style)
     for (top, _, bottom), size in zip(grid.T, sizes, strict=True):
-        top.set_title(f"{size} training rows")
+        top.set_title(size)
         bottom.axhline(chosen.true_width.mean(), color="black", linestyle=":", label="Truth")
         bottom.set_xlabel("Epoch")
     for ax, label in zip(grid[:, 0], panels.values(), strict=True):
@@ -96,7 +104,7 @@ def training(curves: Mapping[tuple[int, str], list[pd.DataFrame]]) -> Figure:
 def real(rows: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.8), sharey=True)
     tables = group_rows(rows)
-    methods = [*LOSSES, *(f"{loss}, recalibrated" for loss in LOSSES)]
+    methods = methods_in(rows, "coverage", LOSSES)
     panels = {"calibration_error": "Calibration error", "coverage": "Coverage of 90% intervals"}
     for ax, (metric, label) in zip((left, right), panels.items(), strict=True):
         dot_plot(ax, means(tables, metric, methods), COLOURS, label)

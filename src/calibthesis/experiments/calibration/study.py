@@ -14,6 +14,7 @@ from calibthesis._random import generator
 from calibthesis.data.synthetic import Problem, four_noises, patients
 from calibthesis.experiments.shared.fitting import Checkpointed, fit_all, fit_with_checkpoints
 from calibthesis.experiments.shared.recipes import paper_tables, published
+from calibthesis.experiments.shared.tables import rounded
 from calibthesis.experiments.shared.toy import exact_scores, toy_samples
 from calibthesis.experiments.shared.trials import Replicate, Run, Scores
 from calibthesis.forecasts import Forecast, GaussianForecast, QuantileForecast, SampleForecast
@@ -111,7 +112,7 @@ def learning_curves(fits: list[Checkpointed]) -> list[pd.DataFrame]:
 
 def toy_training(
     run: Run, sizes: Sequence[int], validation: int, samples: int, seed: int, **training: Any
-) -> tuple[pd.DataFrame, dict[tuple[int, str], list[pd.DataFrame]]]:
+) -> dict[str, pd.DataFrame]:
     """Exact scores halfway through training and at its end, and the learning curves."""
     trials = {
         (size, loss): partial(
@@ -138,12 +139,22 @@ def toy_training(
                 (f"{size} rows", loss, k, end),
                 (f"{size} rows", f"{loss}, halfway", k, halfway),
             ]
-    return tidy(scores), curves
+    by_epoch = pd.concat(
+        {
+            (f"{size} training rows", loss, k): curve[
+                ["epoch", "loss", "error", "width", "true_width"]
+            ]
+            for (size, loss), runs in sorted(curves.items(), key=lambda item: item[0][0])
+            for k, curve in enumerate(runs)
+        },
+        names=["size", "method", "sample"],
+    )
+    return {"toy": tidy(scores), "learning_curves": rounded(by_epoch.droplevel(-1))}
 
 
 def real(
     run: Run, names: Sequence[str], max_rows: int | None, folds: int, seed: int, **training: Any
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+) -> dict[str, pd.DataFrame]:
     """Each fold's scores, before and after recalibration, and each table's pooled error."""
     methods = {loss: partial(published, loss) for loss in LOSSES}
     scores = []
@@ -160,7 +171,13 @@ def real(
         y, quantiles = map(np.concatenate, zip(*parts, strict=True))
         test = metrics.calibration_test(y, QuantileForecast(quantiles, PERCENTILES))
         pooled.setdefault(name, {"Chance": test.expected})[loss] = test.error
-    return tidy(scores), pd.DataFrame(pooled).T.rename_axis("Data")
+    return {"real": tidy(scores), "pooled": pd.DataFrame(pooled).T.rename_axis("Data")}
+
+
+def rejections(run: Run, cases: Sequence[str], rows: int, repeats: int) -> pd.DataFrame:
+    """The :func:`rejection_rates` in each case."""
+    rates = run("error rates", {c: partial(rejection_rates, c, rows, repeats) for c in cases})
+    return tidy((case, "rejection_rate", 0, found) for case, found in rates.items())
 
 
 def rejection_rates(case: str, rows: int, repeats: int) -> dict[str, float]:

@@ -9,16 +9,20 @@ from matplotlib.ticker import PercentFormatter
 
 from calibthesis.experiments.decisions.measures import MONTH, SERVICE_LEVEL, TASKS
 from calibthesis.experiments.shared.plotting import (
+    Colours,
     contrasts,
     dot_plot,
     means,
     shade_chance,
     shade_margin,
 )
+from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.pipeline.estimates import cells, stratified
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, RED, SKY, WIDTH, WINE
 
-COLOURS = {"Base": GREY, "Isotonic": ORANGE, "Threshold": BLUE, "Once": ORANGE, "Online": RED}
+COLOURS = Colours(
+    {"Base": GREY, "Isotonic": ORANGE, "Threshold": BLUE, "Once": ORANGE, "Online": RED}
+)
 COLOURS |= {"Temperature": ORANGE, "Temperature + decision": BLUE, "Auto": SKY}
 COLOURS |= {"Marginal": ORANGE, "Published": WINE, "Our ADJUST alone": GREEN, "Ours": INDIGO}
 
@@ -51,12 +55,14 @@ def drift(rows: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.1), sharey=True)
     months = rows[rows.metric.str.startswith("short_")]
     months = months.assign(day=MONTH * (months.metric.str.removeprefix("short_").astype(int) + 0.5))
-    sns.lineplot(months, x="day", y="value", hue="method", palette=COLOURS, seed=0, ax=left)
+    sns.lineplot(
+        months, x="day", y="value", hue="method", palette=COLOURS.of(months.method), seed=0, ax=left
+    )
     whole = rows[rows.metric == "short"]
     for position, (method, shops) in enumerate(whole.groupby("method", sort=False)):
         jittered = position + np.linspace(-0.25, 0.25, len(shops))
         right.plot(jittered, shops.value, "o", markersize=3.5, color=COLOURS[method])
-    right.set_xticks(range(3), whole.method.unique())
+    right.set_xticks(range(whole.method.nunique()), whole.method.unique())
     for ax, title in zip(
         (left, right), ("All bakeries, by month", "Each bakery, over all months"), strict=True
     ):
@@ -74,8 +80,11 @@ def drift(rows: pd.DataFrame) -> Figure:
 def searches(rows: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.6), sharey=True)
     groups = {f"{k}, {f}": p for (k, f), p in rows.groupby(["surrogate", "dataset"], sort=False)}
-    regrets = contrasts(groups, "regret", ["Isotonic"], "Base")
-    errors = means(groups, "error", ["Base", "Isotonic"])
+    methods = methods_in(rows, "regret", ["Base"])
+    regrets, errors = (
+        contrasts(groups, "regret", methods[1:], "Base"),
+        means(groups, "error", methods),
+    )
     dot_plot(left, errors, COLOURS, "Calibration error at the last step")
     dot_plot(right, regrets, COLOURS, "Final regret ÷ the base's")
     shade_margin(right, 1, 0.2)

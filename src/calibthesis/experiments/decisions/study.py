@@ -1,6 +1,6 @@
 """The studies of the chapter on decisions. Each returns tidy rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -14,7 +14,7 @@ from calibthesis import metrics
 from calibthesis.data.joint import daily_demand
 from calibthesis.data.load import load_table
 from calibthesis.experiments.decisions import measures
-from calibthesis.experiments.decisions.optimisation import FUNCTIONS, KERNELS, minimise
+from calibthesis.experiments.decisions.optimisation import minimise
 from calibthesis.experiments.shared.fitting import Part, Table, fit_all, load_folds
 from calibthesis.experiments.shared.recipes import JOINT_METHODS
 from calibthesis.experiments.shared.trials import Replicate, Run
@@ -37,8 +37,9 @@ def networks(
     return {Replicate(key.dataset, key.seed): parts for key, (_, *parts) in fits.items()}
 
 
-def umbrellas(run: Run, fits: Fits, rows: int, seeds: range) -> pd.DataFrame:
+def umbrellas(run: Run, rows: int, seeds: range, **protocol: Any) -> pd.DataFrame:
     """The loss gaps of threshold decisions, for a simulated forecaster and for the networks."""
+    fits = networks(run, **protocol)
     simulated = {
         Replicate("simulated", s): [measures.overeager(rows, 2 * s + i) for i in (0, 1)]
         for s in seeds
@@ -48,10 +49,11 @@ def umbrellas(run: Run, fits: Fits, rows: int, seeds: range) -> pd.DataFrame:
     return scores.assign(kind=np.where(scores.dataset == "simulated", "simulated", "real"))
 
 
-def rankings(run: Run, fits: Fits) -> pd.DataFrame:
+def rankings(run: Run, **protocol: Any) -> pd.DataFrame:
     """How well each metric ranks forecasters by their loss on each task."""
     trials = {
-        key: partial(measures.rankings, held_out.y, test) for key, (held_out, test) in fits.items()
+        key: partial(measures.rankings, held_out.y, test)
+        for key, (held_out, test) in networks(run, **protocol).items()
     }
     return by_method(run("rankings", trials))
 
@@ -91,16 +93,23 @@ def shops(names: Sequence[str], bakeries: int) -> dict[str, Table]:
 
 
 def orders(
-    run: Run, tables: Mapping[str, Table], days: int | None, draws: int, seed: int, **training: Any
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+    run: Run,
+    names: Sequence[str],
+    bakeries: int,
+    days: int | None,
+    draws: int,
+    seed: int,
+    **training: Any,
+) -> dict[str, pd.DataFrame]:
     """The profits of every shop, and the bakeries' drift, over at most so many test days."""
+    tables = shops(names, bakeries)
     fits = fit_all(run, tables, {"Base": GaussianRegressor}, seed, **training)
     parts = {
         int(key.dataset): (held_out, Part(new.y[:days], new.forecast[:days]))
         for key, (_, held_out, new) in fits.items()
     }
-    names = "Base", "Marginal", "Published", "Our ADJUST alone", "Ours"
-    profit_trial = partial(measures.profits, {name: JOINT_METHODS[name] for name in names})
+    methods = "Base", "Marginal", "Published", "Our ADJUST alone", "Ours"
+    profit_trial = partial(measures.profits, {name: JOINT_METHODS[name] for name in methods})
     training_demand = [table.y[table.splits[0][0]] for table in tables.values()]
     profits = {
         Replicate("shops", k): partial(profit_trial, training_demand[k], *p, draws, seed + k)
@@ -109,17 +118,19 @@ def orders(
     drifts = {
         Replicate("bakeries", k): partial(measures.drift, *p) for k, p in parts.items() if k > 0
     }
-    return by_method(run("orders", profits)), by_method(run("drift", drifts))
+    return {"profits": by_method(run("orders", profits)), "drift": by_method(run("drift", drifts))}
 
 
-def searches(run: Run, steps: int, seeds: range) -> pd.DataFrame:
+def searches(
+    run: Run, kernels: Sequence[str], functions: Sequence[str], steps: int, seeds: range
+) -> pd.DataFrame:
     """The final regret and calibration error of Bayesian optimisation, by kernel and function."""
-    keys = product(KERNELS, FUNCTIONS, ("Base", "Isotonic"), seeds)
+    keys = product(kernels, functions, ("Base", "Isotonic"), seeds)
     trials = {
         (kernel, name, method, seed): partial(minimise, name, kernel, method != "Base", steps, seed)
         for kernel, name, method, seed in keys
     }
-    scores: dict[str, list[Any]] = {kernel: [] for kernel in KERNELS}
+    scores: dict[str, list[Any]] = {kernel: [] for kernel in kernels}
     for (kernel, name, method, seed), (regrets, last) in run("optimisation", trials).items():
         values = {"regret": regrets[-1], "error": metrics.calibration_error(*last)}
         scores[kernel].append((name, method, seed, values))

@@ -17,21 +17,30 @@ from calibthesis.experiments.hdr.measures import (
     recalibrate,
 )
 from calibthesis.experiments.hdr.rollout import STEP, STEPS
-from calibthesis.experiments.shared.plotting import contrasts, dot_plot, means, shade_margin
+from calibthesis.experiments.shared.plotting import (
+    Colours,
+    contrasts,
+    dot_plot,
+    means,
+    shade_margin,
+)
+from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.forecasts import JointForecast
 from calibthesis.pipeline.estimates import level, ratio
 from calibthesis.plots import plot_reliability
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, SKY, WIDTH, WINE
 
-COLOURS = {
-    "Base": GREY,
-    "Marginal": ORANGE,
-    "Published, no ADJUST": PINK,
-    "Published": WINE,
-    "Our ADJUST alone": GREEN,
-    "Ours, no ADJUST": SKY,
-    "Ours": INDIGO,
-}
+COLOURS = Colours(
+    {
+        "Base": GREY,
+        "Marginal": ORANGE,
+        "Published, no ADJUST": PINK,
+        "Published": WINE,
+        "Our ADJUST alone": GREEN,
+        "Ours, no ADJUST": SKY,
+        "Ours": INDIGO,
+    }
+)
 
 
 def mirrored(rows: int) -> Figure:
@@ -67,7 +76,14 @@ def scales(rows: pd.DataFrame) -> Figure:
     for ax, (case, part) in zip(row, rows.groupby("dataset", sort=False), strict=True):
         errors, counts = part[part.metric == "error"], sorted(part.targets.unique())
         sns.lineplot(
-            errors, x="targets", y="value", hue="method", palette=COLOURS, marker="o", seed=0, ax=ax
+            errors,
+            x="targets",
+            y="value",
+            hue="method",
+            palette=COLOURS.of(errors.method),
+            marker="o",
+            seed=0,
+            ax=ax,
         )
         ax.axhspan(0, part.value[part.metric == "expected"].mean(), color="0.88", zorder=0)
         ax.set(xscale="log", title=case, xlabel="Targets", ylabel="HDR error", ylim=(0, None))
@@ -80,12 +96,12 @@ def scales(rows: pd.DataFrame) -> Figure:
 def real(rows: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 4.2), sharey=True)
     bases = {str(base).replace(" ", "\n"): part for base, part in rows.groupby("base", sort=False)}
-    dot_plot(left, means(bases, "hdr_error", COLOURS), COLOURS, "HDR error")
+    methods = methods_in(rows, "hdr_error", COLOURS)
+    dot_plot(left, means(bases, "hdr_error", methods), COLOURS, "HDR error")
     left.axvspan(0, level(rows, "hdr_expected", "Ours").mean, color="0.92", zorder=0)
     left.set_xlim(0)
-    dot_plot(
-        right, contrasts(bases, "energy", COLOURS, "Base"), COLOURS, "Energy score ÷ the base's"
-    )
+    energies = contrasts(bases, "energy", methods_in(rows, "energy", COLOURS), "Base")
+    dot_plot(right, energies, COLOURS, "Energy score ÷ the base's")
     shade_margin(right, 1, 0.03)
     figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure

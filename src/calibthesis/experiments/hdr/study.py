@@ -51,6 +51,13 @@ def tables(names: Sequence[str], max_rows: int | None, folds: int, seed: int) ->
     return load_folds(names, max_rows, folds, SHARES, seed, load_joint)
 
 
+def real(
+    run: Run, names: Sequence[str], max_rows: int | None, folds: int, seed: int, **options: Any
+) -> pd.DataFrame:
+    """The rows of :func:`gaussians` on these data sets."""
+    return gaussians(run, tables(names, max_rows, folds, seed), seed=seed, **options)
+
+
 def gaussians(
     run: Run, data: Mapping[str, Table], overfit_epochs: int, seed: int, **training: Any
 ) -> pd.DataFrame:
@@ -69,7 +76,9 @@ def gaussians(
     ).reset_index(drop=True)
 
 
-def mixtures(run: Run, data: Mapping[str, Table], seed: int, **training: Any) -> pd.DataFrame:
+def mixtures(
+    run: Run, names: Sequence[str], max_rows: int | None, folds: int, seed: int, **training: Any
+) -> pd.DataFrame:
     """Each method's scores on a mixture density network."""
     methods = {
         "Base": None,
@@ -77,6 +86,7 @@ def mixtures(run: Run, data: Mapping[str, Table], seed: int, **training: Any) ->
         "Marginal, dependence kept": MarginalRecalibrator(n_draws=200),
         "Ours": HDRRecalibrator(),
     }
+    data = tables(names, max_rows, folds, seed)
     return _compare(run, data, partial(MixtureDensityRegressor, **training), methods, seed)
 
 

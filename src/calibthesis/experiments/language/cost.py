@@ -13,11 +13,19 @@ from calibthesis._random import generator
 from calibthesis._training.device import resolve_device
 from calibthesis.experiments.language.training import Setting, updates
 from calibthesis.experiments.shared.timing import seconds
+from calibthesis.experiments.shared.trials import Run, run_one
 from calibthesis.language import convex_network_utility, linear_proper_loss, semantic_utility
 from calibthesis.pipeline.estimates import tidy
 from calibthesis.scoring import Shannon, Utility
 
 TIMED_STEPS = 20
+
+
+def study(run: Run, size: Sequence[int], rank: int, repeats: int, device: str) -> pd.DataFrame:
+    """The rows of :func:`output_layer`, for a size of vocabulary, width and tokens."""
+    vocabulary, width, tokens = size
+    trial = partial(output_layer, vocabulary, width, tokens, rank, repeats, device)
+    return run_one(run, "times", trial, timed=True)
 
 
 def output_layer(

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from calibthesis.data.pretrained import Pretrained
+from calibthesis.data.text import load_documents
 from calibthesis.experiments.language import cost, learning, training
 from calibthesis.experiments.language.corpus import Corpus, Rows, build_corpus
 from calibthesis.experiments.language.measures import measure, metric_utility, steps_to
 from calibthesis.experiments.language.training import Setting
 from calibthesis.experiments.language.transformer import AdaptedModel, Transformer, last_states
-from calibthesis.experiments.shared.search import search
+from calibthesis.experiments.shared.search import search, search_table
+from calibthesis.experiments.shared.tables import rounded
 from calibthesis.experiments.shared.trials import Run, run_in_chunks, run_one
 from calibthesis.pipeline.estimates import tidy
 from calibthesis.scoring import ConvexSum, Shannon, Utility
@@ -42,12 +44,93 @@ class Comparison(NamedTuple):
     searches: dict[str, pd.Series]
 
 
+def from_scratch(
+    run: Run,
+    names: Sequence[str],
+    text: Mapping[str, Any],
+    vocabulary: int,
+    sizes: Sequence[Mapping[str, int]],
+    plan: Mapping[str, Any],
+    **settings: Any,
+) -> dict[str, pd.DataFrame]:
+    """The scores and curves of small models, their scores for other aims, and the searches.
+
+    Utilities are learned on the smallest model. The other aims are tried on the middle one.
+    """
+    protocol, rate = Protocol(run, **settings), plan["rate"]
+    corpora = protocol.corpora(names, **text, vocabulary=vocabulary, own_vocabulary=True)
+    labels = [f"Width {size['width']}, depth {size['layers']}" for size in sizes]
+    cases = {
+        Case(name, label): protocol.scratch(corpora[name], size)
+        for name in names
+        for label, size in zip(labels, sizes, strict=True)
+    }
+    learned = {n: protocol.learn(cases[Case(n, labels[0])], [*LEARNED], plan) for n in names}
+    comparisons = {
+        case: protocol.compare(
+            case.dataset, setting, "loss", learned[case.dataset]["loss"], rate, curves=True
+        )
+        for case, setting in cases.items()
+    }
+    middle = labels[len(labels) // 2]
+    by_aim = {
+        (name, aim): protocol.compare(
+            name, cases[Case(name, middle)], aim, learned[name][aim], rate
+        )
+        for name in names
+        for aim in ("important", "distance")
+    }
+    curves = [
+        (*case, method, k, step, loss)
+        for case, comparison in comparisons.items()
+        for (method, k), curve in comparison.curves.items()
+        for step, loss in curve.items()
+    ]
+    texts = [
+        (n, len(load_documents(n, text["documents"])), ", ".join(f"“{w}”" for w in c.examples))
+        for n, c in corpora.items()
+    ]
+    return {
+        "scratch": protocol.convergence(cases, comparisons),
+        "curves": rounded(
+            pd.DataFrame(curves, columns=[*Case._fields, "method", "seed", "step", "loss"])
+        ),
+        "downstream": pd.concat(c.scores.assign(aim=aim) for (_, aim), c in by_aim.items()),
+        "scratch_searches": _searches({**comparisons, **by_aim}),
+        "texts": pd.DataFrame(texts, columns=["dataset", "documents", "examples"]),
+    }
+
+
+def adapted(
+    run: Run,
+    names: Sequence[str],
+    text: Mapping[str, Any],
+    plan: Mapping[str, Any],
+    **settings: Any,
+) -> dict[str, pd.DataFrame]:
+    """A pretrained model's scores with adapters, the searches, and the share of tokens scored."""
+    protocol, comparisons, parts = Protocol(run, **settings), {}, []
+    corpora = protocol.corpora(names, **text, vocabulary=plan["vocabulary"], own_vocabulary=False)
+    for name, corpus in corpora.items():
+        setting = protocol.adaptation(corpus, text["model"], plan)
+        utilities = protocol.learn(setting, ["loss"], plan)["loss"]
+        comparison = protocol.compare(name, setting, "loss", utilities, plan["rate"])
+        comparisons[name, "adaptation"] = comparison
+        parts.append(with_champion(comparison, protocol.before(name, setting)))
+    covered = [(name, (corpus.test.targets >= 0).mean()) for name, corpus in corpora.items()]
+    return {
+        "adaptation": pd.concat(parts),
+        "adaptation_searches": _searches(comparisons),
+        "covered": pd.DataFrame(covered, columns=["dataset", "share"]),
+    }
+
+
 def initial_scores(setting: Setting, test: Rows) -> dict[str, float]:
     return measure(setting.build(0), test, setting.corpus)
 
 
 @dataclass(frozen=True)
-class Study:
+class Protocol:
     """Searches and learning use seeds of their own. No two reported seeds share a test token."""
 
     run: Run
@@ -60,7 +143,10 @@ class Study:
     device: str
     bfloat16: bool
 
-    def corpora(self, texts: Mapping[str, pd.DataFrame], **options: Any) -> dict[str, Corpus]:
+    def corpora(
+        self, names: Sequence[str], documents: int | None, **options: Any
+    ) -> dict[str, Corpus]:
+        texts = {name: load_documents(name, documents) for name in names}
         return self.run("text", {n: partial(build_corpus, t, **options) for n, t in texts.items()})
 
     def scratch(self, corpus: Corpus, size: Mapping[str, int]) -> Setting:
@@ -203,3 +289,8 @@ def with_champion(comparison: Comparison, *more: pd.DataFrame) -> pd.DataFrame:
     rows = pd.concat([comparison.scores, *more], ignore_index=True)
     best = min(FAMILIES, key=lambda method: comparison.searches[method].min())
     return pd.concat([rows, rows[rows.method == best].assign(method="Champion")], ignore_index=True)
+
+
+def _searches(comparisons: Mapping[Any, Comparison]) -> pd.DataFrame:
+    losses = {(*key, m): s for key, c in comparisons.items() for m, s in c.searches.items()}
+    return search_table(losses, ["Text", "Study", "Score"])

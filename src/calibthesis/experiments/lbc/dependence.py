@@ -9,6 +9,7 @@ import pandas as pd
 from calibthesis._checks import Array
 from calibthesis._random import generator
 from calibthesis.data.load import load_regression
+from calibthesis.experiments.shared.tables import rounded
 from calibthesis.experiments.shared.trials import Run
 from calibthesis.lbc import LbCRegressor, fit_stacked, partial_dependence
 from calibthesis.pipeline.estimates import tidy
@@ -23,6 +24,23 @@ def refit(models: list[LbCRegressor], X: pd.DataFrame, y: Array, seed: int) -> l
     samples = generator(seed, "bootstrap").integers(len(y), size=(len(models), len(y)))
     splits = [(rows, np.setdiff1d(np.arange(len(y)), rows)) for rows in samples]
     return fit_stacked(models, X, y, splits=splits)
+
+
+def study(
+    run: Run, max_rows: int | None, refits: int, seed: int, **training: Any
+) -> dict[str, pd.DataFrame]:
+    """The :func:`readings`, and each refit's curve with its 90% band. The first has both bands."""
+    found = plots(run, max_rows, refits, seed, **training)
+    curves = pd.concat(
+        {
+            (label, k): table.rename(columns={table.columns[0]: "x"})
+            for label, tables in found.items()
+            for k, table in enumerate(tables)
+        },
+        names=["feature", "refit"],
+    ).reset_index(["feature", "refit"])
+    shown = curves[(curves.refit == 0) | (curves.coverage == 0.9)]
+    return {"readings": readings(found), "dependence": rounded(shown)}
 
 
 def plots(run: Run, max_rows: int | None, refits: int, seed: int, **training: Any) -> Plots:

@@ -11,9 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calibthesis.data.synthetic import NOISES, noisy_sine
-from calibthesis.experiments.lbc.dependence import Plots, curve_with_band
+from calibthesis.experiments.lbc.dependence import curve_with_band
 from calibthesis.experiments.lbc.point_losses import LOSSES
 from calibthesis.experiments.shared.plotting import (
+    Colours,
     dot_plot,
     group_rows,
     means,
@@ -25,7 +26,9 @@ from calibthesis.pipeline.estimates import ratio
 from calibthesis.plots import plot_partial_dependence
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WIDTH, WINE
 
-COLOURS = {"ℓ2": GREY, "Huber": ORANGE, "ℓ1": SKY, "ε-insensitive": INDIGO, "quantile Huber": PINK}
+COLOURS = Colours(
+    {"ℓ2": GREY, "Huber": ORANGE, "ℓ1": SKY, "ε-insensitive": INDIGO, "quantile Huber": PINK}
+)
 COLOURS |= {"LbC": WINE, "LbC, all levels": RED}
 COLOURS |= {"Ours": GREEN, "Ours, one level": BLUE, "Ours, two widths": "black"}
 
@@ -47,9 +50,10 @@ def losses() -> Figure:
     return figure
 
 
-def alternation(histories: Mapping[str, pd.DataFrame]) -> Figure:
+def alternation(rows: pd.DataFrame) -> Figure:
+    histories = group_rows(rows.set_index("epoch"), "method")
     figure, grid = plt.subplots(
-        2, 3, figsize=(WIDTH, 4), sharex=True, sharey="row", height_ratios=[2, 1]
+        2, len(histories), figsize=(WIDTH, 4), sharex=True, sharey="row", height_ratios=[2, 1]
     )
     for (top, bottom), (name, history) in zip(grid.T, histories.items(), strict=True):
         for alpha, colour in zip(COVERAGES, sns.color_palette("viridis", 6), strict=True):
@@ -63,7 +67,7 @@ def alternation(histories: Mapping[str, pd.DataFrame]) -> Figure:
     return figure
 
 
-def sines(curves: Mapping[tuple[str, str], pd.Series], rows: int) -> Figure:
+def sines(fits: pd.DataFrame, rows: int) -> Figure:
     figure, row = plt.subplots(1, 3, figsize=(WIDTH, 3.1), sharey=True)
     axes, x = dict(zip(NOISES, row, strict=True)), np.linspace(-1, 1, 200)
     for noise, ax in axes.items():
@@ -71,8 +75,8 @@ def sines(curves: Mapping[tuple[str, str], pd.Series], rows: int) -> Figure:
         ax.scatter(X.x, y, s=4, color="0.75", linewidth=0)
         ax.plot(x, np.sin(3 * x), "k:", label="Noise-free")
         ax.set(title=noise.capitalize(), xlabel="x", ylim=(-1.3, 2))
-    for (noise, method), curve in curves.items():
-        axes[noise].plot(curve, color=COLOURS[method], linewidth=1.1, label=method)
+    for (noise, method), fit in fits.groupby(["noise", "method"], sort=False):
+        axes[noise].plot(fit.x, fit.prediction, color=COLOURS[method], linewidth=1.1, label=method)
     row[0].set_ylabel("y")
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure
@@ -105,12 +109,13 @@ def small_data(rows: pd.DataFrame) -> Figure:
     return figure
 
 
-def dependence(plots: Plots) -> Figure:
+def dependence(rows: pd.DataFrame) -> Figure:
     figure, grid = plt.subplots(2, 3, figsize=(WIDTH, 5), sharex="col")
     units = [("°C", "Output (MW)"), ("mbar", "Output (MW)"), ("years", "Charges (dollars)")]
-    for (top, bottom), (label, tables), (unit, target) in zip(
-        grid.T, plots.items(), units, strict=True
+    for (top, bottom), (label, part), (unit, target) in zip(
+        grid.T, group_rows(rows, "feature").items(), units, strict=True
     ):
+        tables = [table.drop(columns=["feature", "refit"]) for _, table in part.groupby("refit")]
         plot_partial_dependence(tables[0], ax=top, color=WINE)
         for curve in map(curve_with_band, tables):
             top.plot(curve.prediction, color="0.3", linewidth=0.3, alpha=0.5)

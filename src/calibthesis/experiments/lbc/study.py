@@ -21,6 +21,7 @@ from calibthesis.experiments.shared.fitting import (
     stacked_forecasts,
 )
 from calibthesis.experiments.shared.splits import random_split
+from calibthesis.experiments.shared.tables import rounded
 from calibthesis.experiments.shared.toy import toy_samples
 from calibthesis.experiments.shared.trials import Run
 from calibthesis.forecasts import Forecast
@@ -73,7 +74,7 @@ def toy_history(model: LbCRegressor, rows: int, every: int) -> dict[int, LbCRegr
     return checkpoints
 
 
-def alternation(run: Run, rows: int, epochs: int, device: str) -> dict[str, pd.DataFrame]:
+def alternation(run: Run, rows: int, epochs: int, device: str) -> pd.DataFrame:
     """The error and each level's coverage on new rows of the toy problem, as training goes on."""
     settings: dict[str, Any] = {"max_epochs": epochs, "patience": epochs, "device": device}
     variants = {
@@ -83,17 +84,17 @@ def alternation(run: Run, rows: int, epochs: int, device: str) -> dict[str, pd.D
     }
     trials = {n: partial(toy_history, m, rows, max(1, epochs // 40)) for n, m in variants.items()}
     test = four_noises(2 * rows, seed=1)
-    return {
-        name: pd.DataFrame(
-            {e: scores(test.y, m.predict_forecast(test.X)) for e, m in checkpoints.items()}
-        ).T
+    history = pd.DataFrame(
+        {"method": name, "epoch": epoch} | scores(test.y, model.predict_forecast(test.X))
         for name, checkpoints in run("toy problem", trials).items()
-    }
+        for epoch, model in checkpoints.items()
+    )
+    return rounded(history.drop(columns=["rows", "rmse", "interval_score"]))
 
 
 def sines(
     run: Run, sizes: Sequence[int], samples: int, seed: int, **training: Any
-) -> tuple[pd.DataFrame, dict[tuple[str, str], pd.Series]]:
+) -> dict[str, pd.DataFrame]:
     """Each method's squared error from the noise-free curve, and its fit to the first sample.
 
     Validation rows choose among a method's settings. ``mse_oracle`` chooses by the noise-free
@@ -109,7 +110,7 @@ def sines(
         ]
         repeated = [split for split in splits for _ in candidates]
         trials[noise, method] = partial(stacked_forecasts, models, X, y, repeated)
-    results, curves = [], {}
+    results, curves = [], []
     for (noise, method), fits in run("synthetic", trials).items():
         (X, y, curve), count = problems[noise], len(_CANDIDATES[method])
         for k, (_, validation, test) in enumerate(splits):
@@ -127,8 +128,11 @@ def sines(
             }
             results.append((noise, method, k, values))
             if k == 0:
-                curves[noise, method] = pd.Series(on_test[chosen], X.x.iloc[test]).sort_index()
-    return tidy(results), curves
+                fit = {"x": X.x.iloc[test], "prediction": on_test[chosen]}
+                curves.append(
+                    pd.DataFrame({"noise": noise, "method": method} | fit).sort_values("x")
+                )
+    return {"synthetic": tidy(results), "sine_fits": rounded(pd.concat(curves))}
 
 
 def compare_with_slides(rows: pd.DataFrame) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from calibthesis.experiments.quantile.theory import LEVEL
 from calibthesis.experiments.shared.plotting import (
+    Colours,
     contrasts,
     dot_plot,
     group_rows,
@@ -18,7 +19,7 @@ from calibthesis.experiments.shared.plotting import (
 from calibthesis.pipeline.estimates import level, ratio
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, RED, WIDTH
 
-COLOURS = {"SQR": RED, "Cali": BLUE, "Interval": GREEN, "MAQR": INDIGO, "Gaussian": GREY}
+COLOURS = Colours({"SQR": RED, "Cali": BLUE, "Interval": GREEN, "MAQR": INDIGO, "Gaussian": GREY})
 COLOURS |= {f"{method}, ours": colour for method, colour in COLOURS.items()}
 
 

@@ -1,7 +1,7 @@
 """The studies of the chapter on quantile methods. Each returns tidy rows."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -19,8 +19,10 @@ from calibthesis.experiments.shared.fitting import (
     fit_all,
     fit_and_forecast,
     largest_first,
+    with_targets,
 )
-from calibthesis.experiments.shared.recipes import LOSSES, published, published_maqr
+from calibthesis.experiments.shared.recipes import LOSSES, paper_tables, published, published_maqr
+from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.experiments.shared.toy import exact_scores, toy_samples
 from calibthesis.experiments.shared.trials import Key, Replicate, Run, Scores
 from calibthesis.parametric import GaussianRegressor
@@ -41,6 +43,9 @@ QUOTED = {
     "yacht": [(9.4, 1.0), (8.3, 2.0), (7.5, 4.5), (6.8, 2.4)],
 }
 QUOTED_METHODS = ("SQR", "Cali", "Interval", "MAQR")
+NETWORKS: dict[str, Callable] = {m: partial(published, m) for m in ("Interval", "SQR")}
+NETWORKS |= {f"{m}, ours": partial(NeuralQuantileRegressor, loss) for m, loss in LOSSES.items()}
+NETWORKS |= {"Gaussian": GaussianRegressor}
 
 
 def paper_scores(part: Part, y: Array) -> dict[str, float]:
@@ -50,63 +55,91 @@ def paper_scores(part: Part, y: Array) -> dict[str, float]:
     return dict(metrics.evaluate(*part)) | {"width": width, "adversarial": random_groups}
 
 
-def score_fold(
-    tests: Mapping[str, Part], validations: Mapping[str, Part], y: Array
-) -> tuple[Scores, str]:
-    """Each method's test scores, and the candidate with the least group error in validation."""
-    best = min(validations, key=lambda method: paper_scores(validations[method], y)["adversarial"])
-    return {method: paper_scores(part, y) for method, part in tests.items()}, best
+def score_fold(parts: Mapping[str, Part], y: Array) -> Scores:
+    return {method: paper_scores(part, y) for method, part in parts.items()}
 
 
-def real(
-    run: Run, tables: Mapping[str, Table], weights: Sequence[float], seed: int, **training: Any
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each method's test scores, and Cali's at every λ. Validation rows choose a fold's λ."""
+def networks(
+    run: Run,
+    names: Sequence[str],
+    methods: Mapping[str, Callable],
+    max_rows: int | None,
+    folds: int,
+    seed: int,
+    **training: Any,
+) -> pd.DataFrame:
+    """Each network's test scores."""
+    tables = paper_tables(names, max_rows, folds, seed)
+    fits = fit_all(run, tables, methods, seed, **training)
+    return by_method(_scores(run, tables, {key: test for key, (_, test) in fits.items()}))
+
+
+def cali(
+    run: Run,
+    names: Sequence[str],
+    weights: Sequence[float],
+    max_rows: int | None,
+    folds: int,
+    seed: int,
+    **training: Any,
+) -> dict[str, pd.DataFrame]:
+    """Cali's test scores at the λ of least group error in a fold's validation, and at every λ."""
+    tables = paper_tables(names, max_rows, folds, seed)
     grid = {f"λ = {weight:g}": weight for weight in weights}
-    methods: dict[str, Any] = {m: partial(published, m) for m in ("Interval", "SQR")}
-    methods |= {m: partial(published, "Cali", sharpness_weight=float(w)) for m, w in grid.items()}
-    methods |= {f"{m}, ours": partial(NeuralQuantileRegressor, loss) for m, loss in LOSSES.items()}
-    fits = fit_all(run, tables, methods | {"Gaussian": GaussianRegressor}, seed, **training)
-    tests: dict[Replicate, dict[str, Part]] = defaultdict(dict)
-    validations: dict[Replicate, dict[str, Part]] = defaultdict(dict)
-    for (name, method, k), (validation, test) in fits.items():
-        tests[Replicate(name, k)][method] = test
-        if method in grid:
-            validations[Replicate(name, k)][method] = validation
-    for (name, method, k), test in _fit_maqr(run, tables, training["max_epochs"], seed).items():
-        tests[Replicate(name, k)][method] = test
-    trials = {
-        fold: partial(score_fold, tests[fold], validations[fold], tables[fold.dataset].y)
-        for fold in tests
-    }
-    rows = by_method(
-        {
-            fold: scores | {"Cali": scores[best] | {"weight": grid[best]}}
-            for fold, (scores, best) in run("scores", trials).items()
-        }
+    methods = {m: partial(published, "Cali", sharpness_weight=float(w)) for m, w in grid.items()}
+    fits = fit_all(run, tables, methods, seed, **training)
+    validations, tests = (
+        _scores(run, tables, {key: parts[k] for key, parts in fits.items()}) for k in (0, 1)
     )
-    frontier = rows[rows.method.isin(list(grid))]
+    chosen = {}
+    for fold, scores in validations.items():
+        best = pd.DataFrame(scores).loc["adversarial"].idxmin()
+        chosen[fold] = {"Cali": tests[fold][best] | {"weight": grid[best]}}
+    frontier = by_method(tests)
     ends = dict(zip(grid, ["least", *["between"] * (len(grid) - 2), "greatest"], strict=True))
     frontier = frontier.assign(label=frontier.method, method=frontier.method.map(ends))
-    order = ["SQR", "Cali", "Interval", "MAQR"]
-    order += [*(f"{method}, ours" for method in order), "Gaussian"]
-    return pd.concat([rows[rows.method == m] for m in order], ignore_index=True), frontier
+    return {"cali": by_method(chosen), "frontier": frontier}
 
 
-def _fit_maqr(run: Run, tables: Mapping[str, Table], epochs: int, seed: int) -> dict[Key, Part]:
-    """Both versions' test forecasts. They make their own folds of the rows that are not tested."""
-    trials, targets = {}, {}
+def maqr(
+    run: Run,
+    names: Sequence[str],
+    methods: Sequence[str],
+    max_rows: int | None,
+    folds: int,
+    seed: int,
+    max_epochs: int,
+) -> pd.DataFrame:
+    """The test scores of versions of MAQR. They make their own folds of the rows not tested."""
+    tables, trials = paper_tables(names, max_rows, folds, seed), {}
     for name, (X, y, splits) in largest_first(tables):
         for k, (train, validation, test) in enumerate(splits):
             models = {
-                "MAQR": published_maqr(epochs, seed + k),
+                "MAQR": published_maqr(max_epochs, seed + k),
                 "MAQR, ours": MAQRRegressor(random_state=seed + k),
             }
-            for method, model in models.items():
-                key = Key(name, method, k)
-                trials[key] = partial(fit_and_forecast, model, X, y, np.r_[train, validation], test)
-                targets[key] = y[test]
-    return {key: Part(targets[key], f) for key, f in run("MAQR", trials).items()}
+            for method in methods:
+                trials[Key(name, method, k)] = partial(
+                    fit_and_forecast, models[method], X, y, np.r_[train, validation], test
+                )
+    return by_method(_scores(run, tables, with_targets(tables, run("MAQR", trials))))
+
+
+def together(*tables: pd.DataFrame) -> pd.DataFrame:
+    """All methods' rows: the paper's first, then our versions, and then any others."""
+    rows = pd.concat(tables)
+    order = [*QUOTED_METHODS, *(f"{method}, ours" for method in QUOTED_METHODS)]
+    return pd.concat(rows[rows.method == m] for m in methods_in(rows, "check_score", order))
+
+
+def _scores(
+    run: Run, tables: Mapping[str, Table], parts: Mapping[Key, Part]
+) -> dict[tuple[str, int], Scores]:
+    folds: dict[Replicate, dict[str, Part]] = defaultdict(dict)
+    for key, part in parts.items():
+        folds[Replicate(key.dataset, key.seed)][key.method] = part
+    trials = {k: partial(score_fold, found, tables[k.dataset].y) for k, found in folds.items()}
+    return run("scores", trials)
 
 
 def compare_with_paper(rows: pd.DataFrame) -> pd.DataFrame:

@@ -29,6 +29,11 @@ def proposition_2(rows: int = 200) -> pd.DataFrame:
     return pd.DataFrame(columns).assign(share=np.arange(1, rows) / rows)
 
 
+def theorem_gaps(sizes: Sequence[int], seeds: range) -> pd.DataFrame:
+    """The rows of :func:`theorem_1` for each seed."""
+    return pd.concat(theorem_1(sizes, seed) for seed in seeds)
+
+
 def theorem_1(sizes: Sequence[int], seed: int, points: int = 20) -> pd.DataFrame:
     """The Kolmogorov distance from Algorithm 2's distribution to the true one, with 2 features.
 

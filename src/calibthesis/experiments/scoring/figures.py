@@ -1,7 +1,5 @@
 """The figures of the chapter on learned scoring rules."""
 
-from collections.abc import Mapping, Sequence
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -12,13 +10,16 @@ from matplotlib.figure import Figure
 
 from calibthesis.experiments.scoring.study import AXES
 from calibthesis.experiments.scoring.theory import TICKS
-from calibthesis.experiments.shared.plotting import dot_plot, shade_margin
+from calibthesis.experiments.shared.plotting import Colours, dot_plot, shade_margin
+from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.pipeline.estimates import ratio
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WIDTH, WINE
 from calibthesis.plots.scoring import plot_curvature, plot_score, plot_utility
-from calibthesis.scoring import Brier, ConvexSum, DecisionUtility, Shannon, Utility, savage_score
+from calibthesis.scoring import Brier, DecisionUtility, Shannon, savage_score
 
-COLOURS = {"Log": GREY, "Tuned threshold": INDIGO, "Recalibrated": SKY, "Cost-weighted": ORANGE}
+COLOURS = Colours(
+    {"Log": GREY, "Tuned threshold": INDIGO, "Recalibrated": SKY, "Cost-weighted": ORANGE}
+)
 COLOURS |= {"Focal": PINK, "Written G": BLUE, "Learned G": RED, "Other G": WINE}
 
 
@@ -69,14 +70,17 @@ def convexity(rows: pd.DataFrame) -> Figure:
     return figure
 
 
-def regrets(rows: pd.DataFrame, learned: Sequence[Mapping[str, Utility]]) -> Figure:
+def regrets(rows: pd.DataFrame, curvatures: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.4), width_ratios=[3, 2])
     dot_plot(left, _against_log(rows), COLOURS, "Regret ÷ the log score's")
     shade_margin(left, 1, 0.2)
     left.set_xscale("log")
-    for task, dashes in zip(learned[0], ("-", "-.", "--"), strict=True):
-        mean = ConvexSum(*(run[task] for run in learned), weights=[1 / len(learned)] * len(learned))
-        plot_curvature(mean, relative=True, ax=right, color=RED, linestyle=dashes, label=task)
+    for (task, curve), dashes in zip(curvatures.groupby("task"), ("-", "-.", "--"), strict=True):
+        positive = curve.curvature.where(curve.curvature > 0)
+        right.plot(curve.p, positive, color=RED, linestyle=dashes, label=task)
+    right.set(
+        xlabel="Probability of class 1", ylabel="Curvature ÷ Shannon's", xlim=(0, 1), yscale="log"
+    )
     right.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1)
     right.axhline(1, color=GREY, linestyle=":")
     figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=4)
@@ -86,7 +90,7 @@ def regrets(rows: pd.DataFrame, learned: Sequence[Mapping[str, Utility]]) -> Fig
 def real(rows: pd.DataFrame) -> Figure:
     figure, ax = plt.subplots(figsize=(WIDTH, 4.6))
     groups = _against_log(rows)
-    groups["All"] = {m: ratio(rows, "cost", m, "Log") for m in list(COLOURS)[1:]}
+    groups["All"] = {m: ratio(rows, "cost", m, "Log") for m in _rivals(rows)}
     dot_plot(ax, groups, COLOURS, "Test cost ÷ the log score's")
     shade_margin(ax, 1, 0.03)
     figure.legend(loc="outside upper center", ncols=4)
@@ -112,6 +116,10 @@ def gain_map(rows: pd.DataFrame) -> Figure:
 
 def _against_log(rows: pd.DataFrame) -> dict[str, dict]:
     return {
-        name: {m: ratio(part, "cost", m, "Log") for m in list(COLOURS)[1:] if m in set(part.method)}
+        name: {m: ratio(part, "cost", m, "Log") for m in _rivals(part)}
         for name, part in rows.groupby("dataset", sort=False)
     }
+
+
+def _rivals(rows: pd.DataFrame) -> list[str]:
+    return [method for method in methods_in(rows, "cost", COLOURS) if method != "Log"]

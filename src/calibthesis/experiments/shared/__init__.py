@@ -7,5 +7,6 @@
 - ``search``: a grid search for one hyperparameter.
 - ``toy``: samples of the toy problem, and exact scores on it.
 - ``timing``: clocks for the CPU and the GPU.
-- ``plotting``: dot plots of estimates.
+- ``plotting``: dot plots of estimates, and the methods' colours.
+- ``tables``: ordering and rounding rows before they are stored.
 """

@@ -95,6 +95,16 @@ def fit_and_forecast(model: Any, X: pd.DataFrame, y: Array, train: Array, test: 
     return model.predict_forecast(X.iloc[test])
 
 
+def with_targets(tables: Mapping[str, Table], forecasts: Mapping[Key, Forecast]) -> dict[Key, Part]:
+    """Test forecasts with their observations, in the order of the tables."""
+    return {
+        key: Part(table.y[table.splits[key.seed][-1]], forecast)
+        for name, table in tables.items()
+        for key, forecast in forecasts.items()
+        if key.dataset == name
+    }
+
+
 def fit_with_checkpoints(
     models: Sequence[NeuralRegressor],
     X: Any,

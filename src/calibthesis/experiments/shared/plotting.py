@@ -8,9 +8,22 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from calibthesis.pipeline.estimates import Estimate, level, ratio
+from calibthesis.plots._style import PALETTE
 
 Groups = Mapping[str, pd.DataFrame]  # tidy rows, by the label of their row in a plot
 Estimates = Mapping[str, Mapping[str, Estimate]]  # by group and method
+
+
+class Colours(dict[str, str]):
+    """Each method's colour. A method that has none takes the first that is free, or else black."""
+
+    def __missing__(self, method: str) -> str:
+        self[method] = next((colour for colour in PALETTE if colour not in self.values()), "black")
+        return self[method]
+
+    def of(self, methods: Iterable[str]) -> dict[str, str]:
+        """A palette for seaborn, which wants every key to be there."""
+        return {method: self[method] for method in methods}
 
 
 def group_rows(rows: pd.DataFrame, by: str = "dataset") -> Groups:

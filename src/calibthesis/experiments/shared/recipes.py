@@ -12,6 +12,7 @@ from calibthesis.experiments.shared.fitting import Table, load_folds
 from calibthesis.hdr import GaussianAdjuster, HDRRecalibrator, MarginalRecalibrator
 from calibthesis.quantile import MAQRRegressor, NeuralQuantileRegressor
 
+PAPER_SHARES = (0.8, 0.2)  # outside the test fold: training, validation
 LOSSES = {"SQR": "pinball", "Cali": "calibration", "Interval": "interval"}
 JOINT_METHODS = {
     "Base": None,
@@ -28,7 +29,7 @@ def paper_tables(
     names: Sequence[str], max_rows: int | None, folds: int, seed: int
 ) -> dict[str, Table]:
     """The splits of Chung et al. (2021): with ten folds, 72% train, 18% validate and 10% test."""
-    return load_folds(names, max_rows, folds, (0.8, 0.2), seed)
+    return load_folds(names, max_rows, folds, PAPER_SHARES, seed)
 
 
 def published(method: str, **changes: Any) -> NeuralQuantileRegressor:

@@ -5,13 +5,15 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from calibthesis.experiments.shared.plotting import dot_plot, means, shade_margin
+from calibthesis.experiments.shared.plotting import Colours, dot_plot, means, shade_margin
 from calibthesis.experiments.softmoe.measures import KEPT, RULES, TIMED
 from calibthesis.experiments.softmoe.risk_control import CONFIDENCE
 from calibthesis.pipeline.estimates import level
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WIDTH
 
-COLOURS = {"Mass": BLUE, "Calibrated mass": ORANGE, "Fixed": PINK, "Random": GREY, "All": "black"}
+COLOURS = Colours(
+    {"Mass": BLUE, "Calibrated mass": ORANGE, "Fixed": PINK, "Random": GREY, "All": "black"}
+)
 COLOURS |= {
     "Constant k": SKY,
     "Retained mass": RED,
@@ -20,6 +22,17 @@ COLOURS |= {
     "trained": GREEN,
 }
 NAMES = {"mnist": "Digits", "fashion_mnist": "Clothes", "movie_reviews": "Reviews"}
+
+
+def reliability(rows: pd.DataFrame) -> Figure:
+    figure, ax = plt.subplots(figsize=(4, 3.4))
+    ax.plot([0, 1], [0, 1], color="black", linestyle=":", linewidth=1)
+    ax.vlines(rows.confidence, rows.lower, rows.upper, color="0.88", linewidth=6)
+    for name, curve in rows.groupby("method", sort=False):
+        ax.plot(curve.confidence, curve.frequency, marker=".", color=COLOURS[name], label=name)
+    ax.set(xlabel="Greatest share", ylabel="How often it matters most")
+    ax.legend()
+    return figure
 
 
 def calibration(rows: pd.DataFrame) -> Figure:
@@ -42,7 +55,7 @@ def calibration(rows: pd.DataFrame) -> Figure:
 
 
 def choices(rows: pd.DataFrame) -> Figure:
-    methods = [name for name in rows.method.unique() if name in COLOURS]
+    methods = [name for name in rows.method.unique() if name != "Better control"]  # a copy of one
     tasks = {NAMES[name]: part for name, part in rows.groupby("dataset", sort=False)}
     figure, row = plt.subplots(1, 2, figsize=(WIDTH, 2.8), sharey=True, sharex=True)
     for ax, part in zip(row, ("experts", "tokens"), strict=True):

@@ -1,7 +1,7 @@
 """The studies of the Soft MoE chapter. Each returns tidy rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -11,12 +11,13 @@ import pandas as pd
 from torch.nn.functional import cross_entropy
 
 from calibthesis._checks import Array
-from calibthesis.experiments.shared.search import search
+from calibthesis.data.pretrained import Pretrained
+from calibthesis.experiments.shared.search import search, search_table
 from calibthesis.experiments.shared.trials import Key, Replicate, Run, Scores, run_one
 from calibthesis.experiments.softmoe import measures
 from calibthesis.experiments.softmoe.models import KINDS, Classifier, Recipe, train
 from calibthesis.experiments.softmoe.risk_control import CONFIDENCE
-from calibthesis.experiments.softmoe.tokens import Split, Tokens
+from calibthesis.experiments.softmoe.tokens import Rows, Split, Tokens, load_tokens
 from calibthesis.pipeline.estimates import by_method, tidy
 from calibthesis.softmoe._layer import Part
 
@@ -36,6 +37,23 @@ PRUNED = {
 TIMED_ROWS = 512
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What the studies share. ``encoders`` are for text and for images."""
+
+    encoders: Sequence[Pretrained]
+    max_rows: int
+    tuning_rows: int
+    folds: int
+    recipe: Mapping[str, int]
+
+    def tokens(self, run: Run, name: str, device: str) -> Tokens:
+        return load_tokens(run, name, self.encoders, self.max_rows, self.tuning_rows, device)
+
+    def recipe_on(self, device: str) -> Recipe:
+        return Recipe(**self.recipe, device=device)
+
+
 def tuning_loss(
     kind: str, data: Tokens, rows: Array, recipe: Recipe, rate: float, seed: int
 ) -> float:
@@ -44,9 +62,11 @@ def tuning_loss(
 
 
 def learning_rates(
-    run: Run, tasks: Mapping[str, Tokens], recipe: Recipe, folds: int, seed: int
-) -> dict[Any, pd.Series]:
-    """The loss on the tuning rows at each learning rate tried, by data set and kind of model."""
+    run: Run, names: Sequence[str], setup: Setup, seed: int, device: str
+) -> pd.DataFrame:
+    """The learning rate of least loss on the tuning rows, by data set and kind of model."""
+    tasks = {name: setup.tokens(run, name, device) for name in names}
+    recipe, folds = setup.recipe_on(device), setup.folds
 
     def trial(key: tuple[str, str], rate: float, seed: int) -> partial:
         name, kind = key
@@ -54,7 +74,18 @@ def learning_rates(
         return partial(tuning_loss, kind, tasks[name], rows, recipe, rate, seed)
 
     starts = dict.fromkeys(product(tasks, KINDS), 0.003)
-    return search(run, "learning rates", trial, starts, [seed + 1000], factor=3)
+    losses = search(run, "learning rates", trial, starts, [seed + 1000], factor=3)
+    return search_table(losses, ["Data", "Model"])
+
+
+def one_model(
+    run: Run, name: str, setup: Setup, rate: float, device: str
+) -> tuple[Classifier, Rows, Rows, Rows]:
+    """A Soft MoE to demonstrate on, with the tuning rows and its fold's held-out and test rows."""
+    data = setup.tokens(run, name, device)
+    training, held_out, test = (data[rows] for rows in data.folds(setup.folds, seed=0)[0])
+    trial = partial(train, "Soft MoE", training, setup.recipe_on(device), rate, seed=0)
+    return run_one(run, "one model", trial), data[: data.tuning], held_out, test
 
 
 def trained(
@@ -115,21 +146,23 @@ def all_speeds(
 
 def compare_models(
     run: Run,
-    tasks: Mapping[str, Tokens],
-    recipe: Recipe,
-    rates: Mapping[Any, pd.Series],
-    folds: int,
+    names: Sequence[str],
+    setup: Setup,
+    rates: pd.DataFrame,
     redraws: int,
     repeats: int,
     seed: int,
+    device: str,
 ) -> dict[str, pd.DataFrame]:
     """The tables ``models``, ``routing``, ``choices``, ``promises`` and ``speeds``."""
+    tasks = {name: setup.tokens(run, name, device) for name in names}
+    recipe, folds = setup.recipe_on(device), setup.folds
     splits = {
         Replicate(name, k): split
         for name, data in tasks.items()
         for k, split in enumerate(data.folds(folds, seed))
     }
-    best = {name: {kind: rates[name, kind].idxmin() for kind in KINDS} for name in tasks}
+    best = {name: rates[rates.Data == name].set_index("Model").Chosen.to_dict() for name in tasks}
     trials = {
         fold: partial(
             trained, tasks[fold.dataset], split.train, recipe, best[fold.dataset], seed + fold.seed
@@ -144,8 +177,8 @@ def compare_models(
         for fold, split in splits.items()
     }
     results = run("routing", trials)
-    names = next(iter(results.values()))
-    tables = {name: by_method({fold: r[name] for fold, r in results.items()}) for name in names}
+    kinds = next(iter(results.values()))
+    tables = {kind: by_method({fold: r[kind] for fold, r in results.items()}) for kind in kinds}
     cases = {
         Key(fold.dataset, name, fold.seed): (
             models[fold][name],
@@ -171,20 +204,14 @@ def sweep_experts(
 
 
 def sizes(
-    run: Run,
-    name: str,
-    data: Tokens,
-    recipe: Recipe,
-    rate: float,
-    sweep: Mapping[str, Any],
-    folds: int,
-    seed: int,
+    run: Run, name: str, setup: Setup, rate: float, sweep: Mapping[str, Any], seed: int, device: str
 ) -> pd.DataFrame:
     """The effects of pruning, by the numbers of tokens and of experts, at a fixed total width.
 
     Some cells are repeated as methods, for claims to compare. A small layer caps the number of
     experts that an input can need, so that is compared among the largest.
     """
+    data, recipe, folds = setup.tokens(run, name, device), setup.recipe_on(device), setup.folds
     recipes = [replace(recipe, experts=n, hidden=sweep["width"] // n) for n in sweep["experts"]]
     trials = {
         (tokens, k): partial(sweep_experts, data, split, tokens, recipes, rate, seed + k)
