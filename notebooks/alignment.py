@@ -8,7 +8,7 @@
 #
 # Both can be built. Proper scores of sentences train a model towards the right distribution, and the usual loss for
 # preferences turns out to be one proper score of a family whose shape can be learned. But learning it gains little over
-# that loss. In simulation the gain is too small to matter. On a small GPT-2 with noisy labels it is near the least that
+# that loss. In simulation the gain is too small to matter. On a small GPT-2 with noisy labels it is under the least that
 # would matter, and fragile. A utility that encodes the wanted behaviour improves a little on plain imitation.
 
 # %% tags=["hide-cell"]
@@ -280,8 +280,8 @@ chapter.quote(
 # ```
 #
 # On clean labels DPO raises the rating from {glue:text}`reference_rating` to {glue:text}`dpo_rating`. The learned score
-# does about the same. With noisy labels it is ahead. That claim is supported because its interval lies above zero and
-# reaches the least gain that would matter, though the estimate itself falls short of that gain.
+# does about the same. With noisy labels it is ahead. That verdict is *small*: the interval lies above zero, but the
+# estimate falls short of the least gain that would matter.
 #
 # **Treat that lead as unconfirmed.** These intervals leave out the luck of the sampled responses and of the search, and
 # both change with a processor's rounding. On another processor, the same code and seeds gave *inconclusive* with noisy
@@ -318,7 +318,8 @@ chapter.quote(
 # ```{glue} behaviour-claims
 # ```
 #
-# Both claims concern clean labels. There the merits help, and bring supervised tuning to about DPO's rating
+# Both claims concern clean labels. There the merits help, by barely enough to matter, and bring supervised tuning to
+# about DPO's rating
 # ({numref}`alignment-fig-steered`). Here they do so with noisy labels too, but on the other processor they did not.
 #
 # (alignment-agreement)=
@@ -389,7 +390,8 @@ chapter.finish(
 #
 # ## Claims
 #
-# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
+# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
+# details too.
 #
 # ```{glue} claims
 # ```

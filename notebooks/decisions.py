@@ -185,6 +185,9 @@ chapter.quote(bakeries=drift.seed.nunique(), order_draws=order_draws)
 # ```{glue} order-claims
 # ```
 #
+# The published recipe's gain is just over the least that would matter, and ours is just under it. So one verdict is
+# *supported* and the other *small*, though the two gains are nearly equal.
+#
 # ADJUST alone gains as much as the whole recipe, and the marginal method nearly so. So what moves the profit is the
 # correction of each product's level and spread, and not the calibration of the regions.
 #
@@ -318,7 +321,8 @@ chapter.finish(
 #
 # ## Claims
 #
-# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
+# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
+# details too.
 #
 # ```{glue} claims
 # ```

@@ -7,7 +7,8 @@
 # supplies one, and tests the conjecture.
 #
 # The conjecture holds for a model too simple for its data. On real tasks a learned score cuts a linear model's cost by
-# {glue:text}`saving`, and each task wants a score of its own. But a score written down from the costs does as well,
+# {glue:text}`saving`, a small gain, just under the least that would matter. Each task wants a score of its own.
+# But a score written down from the costs does as well,
 # with no learning. The gain mostly vanishes once the model has a hidden layer. A score learned from data alone, with no
 # task in view, does not beat the log score on clean labels. On noisy labels it can, but plain recalibration does
 # better.
@@ -319,7 +320,7 @@ chapter.quote(".3f", fan_log_error=errors["Log"], fan_learned_error=errors["Lear
 # The learned curvature peaks at the thresholds 0.2 and 0.8. That is no discovery, since the search starts from a sum
 # that includes the task's own utility. For 0.5, which the log score already serves well, the curvature ends near
 # Shannon's. Moving a threshold or recalibrating cannot match the learned score, since neither can turn a contour. The
-# lead over the written score is barely clear of zero.
+# lead over the written score is *small*: barely clear of zero, and just under the least that would matter.
 #
 # There is a price. The calibration error on the fan rises from {glue:text}`fan_log_error` to
 # {glue:text}`fan_learned_error`. And on the logistic truth, where there is nothing to trade, the learned score has
@@ -363,13 +364,14 @@ chapter.table("price", overview(real, {"log_loss": "Log loss"} | calibration))
 # ```{glue} real-claims
 # ```
 #
-# The gain is clear of zero, but only about as large as the *margin*, the smallest change that would matter. (A claim is
-# supported if its interval lies above zero and reaches the margin, even where its estimate falls short.) The largest
+# The learned score's gain is clear of zero, but its estimate is just under the *margin*, the smallest change that would
+# matter. So its verdict is *small*, while the written score's gain is over the margin. The largest
 # part of the gain comes from one task, flagging the eights. The choice of score matters more than the way it is found:
 # the wrong task's score costs more than the right one saves, while learning adds nothing to writing it down. The usual
-# remedies for unequal costs stay close to the log score. Class weights (Cost-weighted) do best among them, and trail
+# remedies for unequal costs stay close to the log score, so the learned score's leads over them also lie near the
+# margin, on either side of it. Class weights (Cost-weighted) do best among them, and trail
 # the learned score by less than would matter. That verdict is a close call: its interval nearly reaches the margin, and
-# on another processor, whose rounding differs, the same code and seeds gave *supported*.
+# on another processor, whose rounding differs, the same code and seeds gave an interval that did reach it.
 #
 # ```{glue} practice-claims
 # ```
@@ -411,8 +413,8 @@ chapter.decide("map-claims", claims.MAP)
 # ```{glue} map-claims
 # ```
 #
-# Only the effect of capacity is clear. The other two trends are small and undecided. On another processor the same code
-# and seeds gave *supported* for both, with intervals barely above zero, so neither should be relied on. Nor does the
+# Only the effect of capacity is clear. The other two trends are weak and undecided. On another processor the same code
+# and seeds put both intervals barely above zero, so neither should be relied on. Nor does the
 # gain keep growing as the costs become more unequal: it is greatest at the middle cost. A single cell is noisy, so read
 # the rows and panels. Along the top row the gain does grow with the data, but the claim is about all three sizes of
 # model, and we did not test that row alone.
@@ -467,7 +469,8 @@ chapter.finish(
 #
 # ## Claims
 #
-# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
+# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
+# details too.
 #
 # ```{glue} claims
 # ```

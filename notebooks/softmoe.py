@@ -405,7 +405,8 @@ chapter.finish(
 #
 # ## Claims
 #
-# [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts.
+# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
+# details too.
 #
 # ```{glue} claims
 # ```

@@ -1,6 +1,9 @@
-"""Reads the rendered book in Chromium, with no network. Run it with ``make browser``."""
+"""Reads the book in Chromium, and in JupyterLab on loopback. Run it with ``make browser``."""
 
+import json
 import re
+import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -10,7 +13,9 @@ import nbformat
 import pytest
 import yaml
 from bs4 import BeautifulSoup
+from playwright.sync_api import expect
 
+from calibthesis.pipeline import lab
 from calibthesis.pipeline.browser import load, offline_page, print_to_pdf
 
 BOOK = Path(__file__).resolve().parents[2] / "book"
@@ -158,3 +163,89 @@ def test_a_downloaded_chapter_needs_only_jupyter(name):
     written, shown = ("\n".join(sources(cells, "markdown")) for cells in (published, downloaded))
     assert not re.search(r"\{(glue|cite|eq|prf)\b", shown)
     assert shown.count('src="data:image/png') == written.count("{glue:figure}")
+
+
+NOTEBOOK = """\
+# %% [markdown]
+# The weight is {glue:text}`weight`, in {eq}`eq-loss`.
+#
+# $$ \\lambda x $$ (eq-loss)
+
+# %%
+import matplotlib.pyplot as plt
+import pandas as pd
+
+from calibthesis.pipeline.report import Chapter
+
+chapter = Chapter("tiny")
+
+# %% tags=["parameters"]
+weight = chapter.parameters["weight"]
+
+# %%
+def losses(weight):
+    return pd.DataFrame({"loss": [weight, 2 * weight]})
+
+
+rows = chapter.study("losses", losses, weight)
+chapter.figure("picture", rows.plot().figure)
+chapter.table("rows", rows)
+chapter.quote(weight=weight)
+chapter.finish()
+
+# %% [markdown]
+# ```{glue:figure} picture
+# :name: fig-picture
+#
+# A caption.
+# ```
+#
+# ```{glue} rows
+# ```
+"""
+
+
+def test_run_all_in_jupyterlab_shows_a_chapter_with_the_readers_edit(tab, tmp_path, monkeypatch):
+    for folder in ("src/calibthesis", "notebooks"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "notebooks/tiny.py").write_text(NOTEBOOK)
+    (tmp_path / "params.yaml").write_text("tiny: {default: {weight: 0.5}}")
+    monkeypatch.chdir(tmp_path)
+    for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "jupyter"))
+    options = [
+        "--no-browser",
+        "--allow-root",
+        "--ip=127.0.0.1",
+        "--port=0",
+        "--expose-app-in-browser",
+    ]
+    options += ["--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
+    options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    arguments, variables = lab.command(copy := lab.prepare("tiny"), options)
+    with subprocess.Popen(arguments, env=variables) as server:
+        page = tab.context.browser.new_page(viewport={"width": 1200, "height": 2400})
+        try:
+            while not (files := list(tmp_path.glob("jupyter/jpserver-*-open.html"))):
+                assert server.poll() is None
+                time.sleep(0.2)
+            found = json.loads(Path(str(files[0]).replace("-open.html", ".json")).read_text())
+            page.set_default_timeout(120_000)
+            page.goto(f"{found['url']}lab/tree/tiny.ipynb?token={found['token']}")
+            page.get_by_text("calibthesis | Idle").wait_for()
+            page.locator(".cm-content", has_text="weight = 0.5").fill("weight = 0.125")
+            page.get_by_role("menuitem", name="Run", exact=True).click()
+            page.get_by_text("Run All Cells", exact=True).click()
+            shown = page.locator(".jp-OutputArea-output")
+            shown.get_by_role("cell", name="0.250").wait_for()
+            expect(shown.get_by_text("The weight is 0.125, in (1).")).to_be_visible()
+            expect(shown.locator("mjx-container")).to_have_count(1, timeout=60_000)
+            assert shown.locator("img").evaluate("image => image.naturalWidth") > 0
+            assert "glue" not in page.locator(".jp-Notebook").inner_text()
+            page.evaluate("async () => { await jupyterapp.commands.execute('docmanager:save') }")
+        finally:
+            page.close()
+            server.terminate()
+    assert lab.prepare("tiny") == copy
+    assert "weight = 0.125" in copy.read_text("utf-8")
+    assert not (tmp_path / "results").exists()

@@ -12,20 +12,21 @@ from calibthesis.data.load import load_regression
 NOTEBOOK = """\
 # %%
 import os, sys
-
+import torch
 from calibthesis.pipeline.report import Chapter
 
 chapter = Chapter("tiny")
 
 # %% tags=["parameters"]
-size = 0
+size = chapter.parameters["size"]
 
 # %%
 print(os.getpid(), file=sys.stderr)
 chapter.finish(size=size)
-if size == -1:
+if size == 99:
     os._exit(1)
-1 / size
+if size == 98:
+    raise torch.OutOfMemoryError("the GPU is\\nfull")
 """
 
 
@@ -73,11 +74,12 @@ def test_published_results_change_only_on_a_successful_default_run(book, capsys)
     assert warns
     assert "--set size=7" in command
 
-    assert main(["chapter", "tiny", "--profile", "smoke"]) == 0
-    assert json.loads((book / "build/smoke/results/tiny/metrics.json").read_text())["size"] == 2
-    assert main(["chapter", "tiny", "--set", "size=0", "--out", "."]) == 1
-    assert "tiny.py, cell at line 12: ZeroDivisionError" in capsys.readouterr().err
-    assert main(["chapter", "tiny", "--set", "size=-1", "--out", "."]) == 1
+    assert main(["chapter", "tiny", "--profile", "smoke", "--set", "size=7"]) == 0
+    assert capsys.readouterr().out.split()[-3:] == ["size", "2", "7"]
+    assert main(["chapter", "tiny", "--set", "size=98", "--out", "."]) == 1
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert "tiny.py, cell at line 12: OutOfMemoryError: the GPU is full" in last
+    assert main(["chapter", "tiny", "--set", "size=99", "--out", "."]) == 1
     assert "the kernel died" in capsys.readouterr().err
     assert published(book) == before
 
@@ -94,9 +96,7 @@ def test_a_chapter_loads_a_readers_own_table(book, tmp_path, monkeypatch, capsys
     houses.to_csv(tmp_path / "houses.csv", index=False, sep=";", decimal=",")
     monkeypatch.setenv("CALIBTHESIS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setitem(chapter._TABLES, "tiny", ["datasets"])
-    (book / "notebooks" / "tiny.py").write_text(
-        NOTEBOOK.replace("size = 0", "size = 0\ndatasets = []\nmax_rows = None")
-    )
+    (book / "params.yaml").write_text("tiny: {default: {size: 4, datasets: [yacht], max_rows: 9}}")
 
     table = "--table", str(tmp_path / "houses.csv"), "Price"
     assert main(["chapter", "tiny", *table, "--set", "max_rows=250"]) == 0
@@ -116,6 +116,7 @@ def test_a_chapter_loads_a_readers_own_table(book, tmp_path, monkeypatch, capsys
         (["chapter", "huge"], "must be one of 'tiny'"),
         (["chapter", "tiny", "--profile", "huge"], "the profile must be one of"),
         (["chapter", "tiny", "--set", "sise=1"], "declares no parameter 'sise'"),
+        (["chapter", "tiny", "--set", "size=large"], "size must be a whole number"),
         (["chapter", "tiny", "--set", "size"], "KEY=VALUE"),
         (["chapter", "tiny", "--set", "size=[1"], "YAML value"),
         (["chapter", "tiny", "--table", "a.csv", "y"], "with --table, the chapter must be one of"),
@@ -137,9 +138,6 @@ PAGE = """\
 #
 # Its size is {glue:text}`size`, and $x^2$ is a formula. See [the manual](../library.md).
 
-# %% tags=["parameters"]
-size = 0
-
 # %%
 import matplotlib.pyplot as plt
 from myst_nb import glue
@@ -147,6 +145,7 @@ from myst_nb import glue
 from calibthesis.pipeline.report import Chapter
 
 chapter = Chapter("tiny")
+size = chapter.parameters["size"]
 glue("size", size, display=False)
 plt.plot([0, 1])
 plt.show()

@@ -55,7 +55,7 @@ def scheduler(tmp_path, monkeypatch):
             assert processes[0].poll() is None
             time.sleep(0.1)
         address = json.loads(file.read_text())["address"]
-        client = workers._cluster(address)[0]
+        client = workers._cluster(address)
         stack.callback(client.close)
         client.wait_for_workers(2, timeout=60)
         yield address, processes[1:]

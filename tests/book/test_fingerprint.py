@@ -1,6 +1,7 @@
 import ast
 import dis
 import shutil
+from importlib import import_module
 from types import CodeType
 
 import pytest
@@ -214,14 +215,15 @@ def test_training_reaches_no_metric_or_plot():
     """MAQR and Auto are absent: they choose among their own settings by a metric."""
     trials = """shared.fitting.stacked_forecasts calibration.study.toy_fits lbc.study.toy_history
         lbc.dependence.refit hdr.rollout.rollouts decisions.optimisation.minimise
-        softmoe.study.trained scoring.study.compare_on_tasks scoring.study.compare_on_likelihood
-        scoring.study.log_against_brier language.study.trial alignment.sentiment.tune"""
+        softmoe.study.trained scoring.trials.compare_on_tasks scoring.trials.compare_on_likelihood
+        scoring.trials.log_against_brier language.training.updates alignment.tuning.fit"""
     models = """quantile.NeuralQuantileRegressor lbc.LbCRegressor parametric.GaussianRegressor
         parametric.MixtureDensityRegressor softmoe.VisionTransformer"""
     code = Code(project.PACKAGE)
     for name in [*(f"experiments.{trial}" for trial in trials.split()), *models.split()]:
-        reached = code.reachable([f"calibthesis.{name}".rsplit(".", 1)])
-        assert len(reached) > 2, name
-        assert not [home for home in reached if home.split(".")[1:2] in (["metrics"], ["plots"])], (
-            name
-        )
+        module, function = f"calibthesis.{name}".rsplit(".", 1)
+        assert hasattr(import_module(module), function), name
+        packages = {
+            found.split(".")[1] for found in code.reachable([(module, function)]) if "." in found
+        }
+        assert not packages & {"metrics", "plots"}, name

@@ -1,13 +1,16 @@
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 from dvc.repo import Repo
 
-from calibthesis.pipeline import project, stages
+from calibthesis.pipeline import lab, project, stages
+from calibthesis.pipeline.parameters import check_parameters
 
 ROOT = Path(__file__).resolve().parents[2]
 every_chapter = pytest.mark.parametrize("chapter", project.chapters())
@@ -84,3 +87,23 @@ def test_a_wrong_python_is_refused_before_anything_is_installed(tmp_path):
 def test_profiles_change_only_parameters_that_the_default_has(chapter):
     for profile in project.PROFILES:
         assert project.parameters(chapter, profile).keys() == project.parameters(chapter).keys()
+        check_parameters(chapter, project.parameters(chapter, profile))
+
+
+@every_chapter
+def test_a_notebook_takes_every_parameter_from_its_chapter(chapter):
+    source = project.notebook_path(chapter).read_text("utf-8")
+    taken = re.findall(r'^(\w+) = chapter.parameters\["\1"\]$', source, re.MULTILINE)
+    assert sorted(taken) == sorted(project.parameters(chapter))
+
+
+@every_chapter
+def test_a_readers_copy_holds_nothing_that_only_the_book_renders(chapter):
+    text = "\n".join(cell.source for cell in lab.notebook(chapter).cells)
+    assert not re.findall(r"```\{.*|\{[a-z:]+\}`.*|\(eq-.*|\]\([^:)]*\.(?:md|ipynb).*", text)
+
+
+def test_dvc_plots_name_published_columns():
+    for plot in yaml.safe_load(stages.describe())["plots"]:
+        ((file, axes),) = plot.items()
+        assert {axes["x"], axes["y"], "method", "metric"} <= set(pd.read_csv(ROOT / file, nrows=0))

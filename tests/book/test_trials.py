@@ -10,7 +10,7 @@ import torch
 from torch.distributions import Independent, Normal
 
 from calibthesis import JointDensityForecast
-from calibthesis.pipeline import trials, workers
+from calibthesis.pipeline import trials
 from calibthesis.pipeline.trials import run_trials
 from calibthesis.quantile import NeuralQuantileRegressor
 
@@ -48,7 +48,7 @@ def test_a_trial_reruns_exactly_when_something_that_it_rests_on_changes(
     seen.append(run(partial(stamp, np.arange(4))))
     (tmp_path / "stamping.py").write_text(TRIAL.replace("uuid4", "uuid1"))
     seen.append(run(trial))
-    monkeypatch.setattr(trials, "environment", lambda: {"torch": "other"})
+    monkeypatch.setattr(trials, "environment", lambda _: {"torch": "other"})
     seen.append(run(trial))
     for stored in (tmp_path / "cache" / "trials").iterdir():
         stored.write_bytes(stored.read_bytes()[:20])
@@ -93,11 +93,10 @@ def test_tensors_are_known_by_their_content(stamp):
     assert run(partial(stamp, first)) == run(partial(stamp, copy)) != run(partial(stamp, other))
 
 
-@pytest.mark.parametrize(
-    ("card", "timed", "jobs"), [("A", True, 1), ("A", False, 3), ("none", True, 3)]
-)
-def test_timed_trials_have_a_gpu_to_themselves(card, timed, jobs, monkeypatch):
-    monkeypatch.setenv("CALIBTHESIS_JOBS", "3")
-    monkeypatch.setattr(workers, "environment", lambda: {"accelerator": card})
-    with workers.workers(timed) as pool:
-        assert pool.n_jobs == jobs
+def test_a_fresh_run_computes_a_trial_once_and_counts_its_time_once(stamp, monkeypatch):
+    trial, finished = {0: partial(stamp, 0)}, set()
+    cached = run_trials(trial)[0]
+    monkeypatch.setenv("CALIBTHESIS_FRESH", "1")
+    first, again = (run_trials(trial, finished=finished)[0] for _ in range(2))
+    assert cached.result != first.result == again.result
+    assert first.seconds > again.seconds == 0

@@ -19,7 +19,7 @@ from calibthesis.pipeline.report import Chapter
 chapter = Chapter("tiny")
 
 # %% tags=["parameters"]
-size = 0
+size = chapter.parameters["size"]
 
 # %%
 chapter.finish(size=size)
@@ -69,6 +69,7 @@ def results(folder, seed=0, shift=0.0, error=0.5, verdict="supported", seconds=1
         ({"error": 0.55}, ["error"], []),
         ({"error": 0.65}, ["error"], ["error"]),
         ({"verdict": "inconclusive"}, ["claim"], []),
+        ({"verdict": "small"}, ["claim"], []),
         ({"verdict": "negligible"}, ["claim"], []),
         ({"verdict": "not supported"}, ["claim"], ["claim"]),
         ({"seed": 1}, ["rows.csv"], []),
@@ -109,3 +110,33 @@ def test_a_builds_label_is_not_another_version(tmp_path, torch, same):
         record = {"hardware": "one", "environment": {"torch": version}}
         (results(tmp_path / name) / "provenance.json").write_text(json.dumps(record))
     assert same_machine(tmp_path / "old", tmp_path / "new") == same
+
+
+@pytest.mark.parametrize(("timings", "agrees"), [(["fit_seconds"], True), ([], False)])
+def test_a_run_that_lists_its_timings_is_not_judged_by_their_names(tmp_path, timings, agrees):
+    for name, (seconds, verdict) in {"old": (1, "supported"), "new": (2, "negligible")}.items():
+        folder = results(tmp_path / name, seconds=seconds)
+        for file, content in {
+            "provenance": {"timings": timings},
+            "metrics": {"fit_seconds": seconds},
+            "claims": {"claims": [{"id": "saves-time", "verdict": verdict, "timed": agrees}]},
+        }.items():
+            (folder / f"{file}.json").write_text(json.dumps(content))
+    checks = compare(tmp_path / "old", tmp_path / "new", exact=True)
+    assert [check.agrees for check in checks] == ([True] * 2 if agrees else [False] * 3)
+
+
+def test_a_curve_without_seeds_may_end_elsewhere_on_another_machine(tmp_path):
+    for name, epochs in {"old": 3, "new": 4}.items():
+        file = results(tmp_path / name) / "tables" / "rows.csv"
+        pd.DataFrame({"epoch": range(epochs), "loss": 0.5}).to_csv(file, index=False)
+    for exact in (True, False):
+        assert compare(tmp_path / "old", tmp_path / "new", exact)[-1].agrees != exact
+
+
+def test_a_small_effect_may_not_reverse(tmp_path):
+    old, new = (
+        results(tmp_path / "a", verdict="small"),
+        results(tmp_path / "b", verdict="not supported"),
+    )
+    assert [c.item for c in compare(old, new, exact=False) if not c.agrees] == ["claim"]

@@ -171,7 +171,8 @@ def compare(chapter: Chapter, spec: str) -> None:
     chapter.quote(**{"own-name": spec})
     chapter.table("own-table", table)
     chapter.figure("own-figure", figure)
-    records = chapter.decide("own-claims", _claims(protocol, label, methods[:-1]))
+    chapter.decide("own-claims", claims := _claims(protocol, label, methods[:-1]))
+    records = chapter.claims[-len(claims) :]
     lines = [f"{r['verdict'].capitalize()}: {r['statement']}\n  {r['evidence']}" for r in records]
     files: dict[str, bytes | str] = {
         "txt": "\n".join([table.reset_index().to_string(index=False), "", *lines, ""]),

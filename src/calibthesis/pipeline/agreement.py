@@ -93,7 +93,7 @@ def _verdicts(published: Path, new: Path, exact: bool) -> Iterator[Check]:
         if (fresh | old)[name].get("timed", _TIMED_NAME.search(name)):
             yield Check(name, a, b, "any (a timing)", "missing" not in (a, b))
             continue
-        is_reversal = {a, b} == {"supported", "not supported"}
+        is_reversal = "not supported" in (a, b) and bool({a, b} & {"supported", "small"})
         tolerated = not exact and not is_reversal and "missing" not in (a, b)
         yield Check(name, a, b, "same" if exact else "no reversal", a == b or tolerated)
 

@@ -26,7 +26,7 @@ def remember_modules() -> None:
 def refuse_patches(modules: Iterable[str]) -> None:
     """Raises a ValueError if one of these modules has changed since it was recorded."""
     remember_modules()
-    for module in _first_seen.keys() & set(modules):
+    for module in _first_seen.keys() & set(modules) - {__name__}:
         now = _contents(sys.modules[module])
         if changed := [name for name, old in _first_seen[module].items() if now.get(name) != old]:
             raise ValueError(

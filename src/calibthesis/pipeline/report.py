@@ -90,11 +90,11 @@ class Chapter:
     def quote(self, spec: str = "", /, **values: Any) -> None:
         """Glues values for the prose, as ``{glue:text}`name```, in the format given."""
         for key, value in values.items():
-            self.glue(key, format(value, spec))
+            self._glue(key, format(value, spec))
 
     def figure(self, key: str, figure: Figure) -> None:
         """Glues a figure for the page, and closes it."""
-        self.glue(key, figure)
+        self._glue(key, figure)
         plt.close(figure)
 
     def table(self, key: str, table: pd.DataFrame, spec: str = ".3f") -> None:
@@ -104,14 +104,13 @@ class Chapter:
         html = table.rename_axis(columns=None).to_html(
             index=False, border=0, na_rep="–", float_format=lambda value: format(value, spec)
         )
-        self.glue(key, HTML(f'<div class="results-table" tabindex="0">{html}</div>'))
+        self._glue(key, HTML(f'<div class="results-table" tabindex="0">{html}</div>'))
 
-    def decide(self, key: str, claims: Sequence[Statement]) -> list[verdicts.Record]:
-        """Returns the claims as judged by their stored tables, and glues their verdicts."""
+    def decide(self, key: str, claims: Sequence[Statement]) -> None:
+        """Judges claims by their stored tables, and glues their verdicts under ``key``."""
         records = [claim.decide(self.tables[claim.table]) for claim in claims]
         self.claims += records
-        self.glue(key, HTML(verdicts.boxes(records)))
-        return records
+        self._glue(key, HTML(verdicts.boxes(records)))
 
     def finish(self, *, timings: Sequence[str] = (), **headline: Estimate | float) -> None:
         """Publishes the headline metrics, and glues the tables ``claims`` and ``provenance``.
@@ -136,7 +135,7 @@ class Chapter:
         read = [name for name in self.results if name not in self.computed]
         self.table("provenance", provenance.table(made, self.computed, read))
 
-    def glue(self, key: str, value: Any) -> None:
+    def _glue(self, key: str, value: Any) -> None:
         if PROSE.is_shown:
             PROSE.fill(key, value)
         else:

@@ -148,8 +148,8 @@ def status() -> str:
     minutes = [project.minutes_to_wait(time, joblib.cpu_count()) for time in trials]
     listed = ", ".join(f"{name} ({time} min)" for name, time in zip(names, minutes, strict=True))
     return (
-        f"Out of date: {listed}.\nRecomputing takes about {sum(minutes)} minutes here, or less where "
-        "studies are stored. `make html` renders the published results without it."
+        f"Out of date: {listed}.\nRecomputing takes about {sum(minutes)} minutes here, or less "
+        "where studies are stored. `make html` renders the published results without it."
     )
 
 
