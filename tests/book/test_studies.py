@@ -282,7 +282,7 @@ import numpy as np
 from calibthesis import GaussianForecast
 
 class Flat:
-    def fit(self, X, y): self.mean = y.mean()
+    def fit(self, X, y): self.mean = y.mean() + 0 * X.to_numpy(float).sum()
     def predict_forecast(self, X):
         return GaussianForecast(np.full(len(X), self.mean), np.full(len(X), 3.0))
 class Sharp(Flat):
@@ -308,7 +308,8 @@ def mine(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["quantile", "lbc"])
 def test_a_readers_method_is_judged_beside_the_others(mine, name, tmp_path, monkeypatch, rng):
     x = rng.normal(size=300)
-    table = catalogue.add_own(pd.DataFrame({"x0": x, "y": rng.normal(3 * x)}), ["y"], "")
+    rows = pd.DataFrame({"x0": x, "town": rng.choice(["a", "b"], 300), "y": rng.normal(3 * x)})
+    table = catalogue.add_own(rows, ["y"], "")
     settings = {"datasets": [table], "max_rows": None, "folds": 3, "seed": 0}
     overrides = settings | ({"variant_datasets": [table]} if name == "lbc" else {})
     run = {"results": str(tmp_path / "out"), "overrides": overrides}

@@ -145,9 +145,10 @@ def study(
     folds: int,
     seed: int,
 ) -> pd.DataFrame:
-    """The estimator's test scores on the chapter's own folds and seeds."""
+    """The estimator's test scores on the chapter's own folds and seeds. Labels become indicators."""
     protocol = PROTOCOLS[chapter]
     tables = load_folds(datasets, max_rows, folds, protocol.shares, seed)
+    tables = {name: t._replace(X=pd.get_dummies(t.X).astype(float)) for name, t in tables.items()}
     trials = {
         Key(name, label, k): partial(fit_and_forecast, make, seed + k, X, y, np.r_[a, b], test)
         for name, (X, y, splits) in tables.items()

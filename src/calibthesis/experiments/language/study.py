@@ -16,7 +16,6 @@ from calibthesis.experiments.language.measures import measure, metric_utility, s
 from calibthesis.experiments.language.training import Setting
 from calibthesis.experiments.language.transformer import AdaptedModel, Transformer, last_states
 from calibthesis.experiments.shared.search import search, search_table
-from calibthesis.experiments.shared.tables import rounded
 from calibthesis.experiments.shared.trials import Run, run_in_chunks, run_one
 from calibthesis.pipeline.estimates import tidy
 from calibthesis.scoring import ConvexSum, Shannon, Utility
@@ -92,9 +91,7 @@ def from_scratch(
     ]
     return {
         "scratch": protocol.convergence(cases, comparisons),
-        "curves": rounded(
-            pd.DataFrame(curves, columns=[*Case._fields, "method", "seed", "step", "loss"])
-        ),
+        "curves": pd.DataFrame(curves, columns=[*Case._fields, "method", "seed", "step", "loss"]),
         "downstream": pd.concat(c.scores.assign(aim=aim) for (_, aim), c in by_aim.items()),
         "scratch_searches": _searches({**comparisons, **by_aim}),
         "texts": pd.DataFrame(texts, columns=["dataset", "documents", "examples"]),
