@@ -226,10 +226,10 @@ def test_run_all_in_jupyterlab_shows_a_chapter_with_the_readers_edit(tab, tmp_pa
     with subprocess.Popen(arguments, env=variables) as server:
         page = tab.context.browser.new_page(viewport={"width": 1200, "height": 2400})
         try:
-            while not (files := list(tmp_path.glob("jupyter/jpserver-*-open.html"))):
+            while not (tmp_path / f"jupyter/jpserver-{server.pid}-open.html").exists():
                 assert server.poll() is None
                 time.sleep(0.2)
-            found = json.loads(Path(str(files[0]).replace("-open.html", ".json")).read_text())
+            found = json.loads((tmp_path / f"jupyter/jpserver-{server.pid}.json").read_text())
             page.set_default_timeout(120_000)
             page.goto(f"{found['url']}lab/tree/tiny.ipynb?token={found['token']}")
             page.get_by_text("calibthesis | Idle").wait_for()

@@ -145,7 +145,7 @@ def study(
     folds: int,
     seed: int,
 ) -> pd.DataFrame:
-    """The estimator's test scores on the chapter's own folds and seeds. Labels become indicators."""
+    """The estimator's test scores on the chapter's folds and seeds. Labels become indicators."""
     protocol = PROTOCOLS[chapter]
     tables = load_folds(datasets, max_rows, folds, protocol.shares, seed)
     tables = {name: t._replace(X=pd.get_dummies(t.X).astype(float)) for name, t in tables.items()}
@@ -175,8 +175,9 @@ def compare(chapter: Chapter, spec: str) -> None:
     chapter.decide("own-claims", claims := _claims(protocol, label, methods[:-1]))
     records = chapter.claims[-len(claims) :]
     lines = [f"{r['verdict'].capitalize()}: {r['statement']}\n  {r['evidence']}" for r in records]
+    text = table.reset_index().to_string(index=False).replace("\u00a0", " ")
     files: dict[str, bytes | str] = {
-        "txt": "\n".join([table.reset_index().to_string(index=False), "", *lines, ""]),
+        "txt": "\n".join([text, "", *lines, ""]),
         "png": picture.getvalue(),
         "json": json.dumps(verdicts.documents(records)["claims"], indent=2),
     }
