@@ -72,7 +72,8 @@ def command(path: Path, options: Sequence[str] = ()) -> tuple[list[str], dict[st
 
 
 def _hidden(source: str) -> NotebookNode:
-    return new_code_cell(source, metadata={"jupyter": {"source_hidden": True}})
+    """A folded cell, of which JupyterLab shows the first line."""
+    return new_code_cell(f"# Text\n{source}", metadata={"jupyter": {"source_hidden": True}})
 
 
 def _plain_markdown(text: str, equations: list[str]) -> str:

@@ -68,13 +68,13 @@ def recompute(chapter: "Chapter", minutes: float) -> None:
     devices = {
         k: choose_device(parts[k].arguments.get("device", "cpu"), parts[k].large) for k in drawn
     }
-    checks, covered, notes = [], 0, {}
+    checks, covered, all_exact = [], 0, True
     for device in sorted(set(devices.values())):
         calls = {k: partial(parts[k].compute, _run, device) for k in drawn if devices[k] == device}
         for k, tables in tqdm(execute(calls, device), "spotcheck", len(calls)):
             here = machine(device, parts[k].uses_transformers())
             exact = must_be_identical(vars(chapter.results[parts[k].name]), here)
-            notes |= {} if exact else {"elsewhere": _ELSEWHERE}
+            all_exact &= exact
             for name, rows in tables.items():
                 check, count = _check(parts[k], name, chapter.tables[name], rows, exact)
                 checks.append(check)
@@ -82,14 +82,15 @@ def recompute(chapter: "Chapter", minutes: float) -> None:
     total = sum(
         len(chapter.tables[t]) for result in chapter.results.values() for t in result.tables
     )
-    notes["share"] = (
+    notes = [] if all_exact else [_ELSEWHERE]
+    notes.append(
         f"Recomputed {len(drawn)} of {len(parts)} parts: {covered:,} of {total:,} rows "
         f"({covered / total:.0%}). A change to any other row is not seen; each run draws anew."
     )
     if long := {parts[k].name: s for k, s in enumerate(seconds) if s > 60 * minutes}:
         needs = ", ".join(f"{name} ({math.ceil(s / 60)})" for name, s in long.items())
-        notes["long"] = f"To draw from these studies, allow as many minutes as shown: {needs}."
-    content = {"checks": sorted(map(asdict, checks), key=str), "notes": list(notes.values())}
+        notes.append(f"To draw from these studies, allow as many minutes as shown: {needs}.")
+    content = {"checks": sorted(map(asdict, checks), key=str), "notes": notes}
     assert chapter.folder
     write_atomically(chapter.folder / "spotcheck.json", json.dumps(content))
 
