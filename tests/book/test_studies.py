@@ -7,6 +7,7 @@ import shutil
 import sys
 from dataclasses import replace
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -315,9 +316,9 @@ def test_a_readers_method_is_judged_beside_the_others(mine, name, tmp_path, monk
     run = {"results": str(tmp_path / "out"), "overrides": overrides}
     monkeypatch.setenv("CALIBTHESIS_RUN", json.dumps(run))
     monkeypatch.setenv("CALIBTHESIS_JOBS", "1")
-    monkeypatch.setattr(report, "glue", lambda *_, **__: None)
-    monkeypatch.setattr(report, "use_style", lambda: None)
-    chapter = report.Chapter(name)
+    monkeypatch.setattr(report.PROSE, "_passages", {"": None})  # so that glue starts no IPython
+    with plt.rc_context():
+        chapter = report.Chapter(name)
     chapter.study("real", own_method.study, own_method.load("mine:Flat"), "Flat", name, **settings)
     own_method.compare(chapter, "mine:Sharp")
     assert chapter.results["method"].key is None
