@@ -13,6 +13,8 @@ import numpy as np
 
 from calibthesis.pipeline.project import PACKAGE
 
+# These keep the state of a run, and compute no result.
+_STATEFUL = {f"calibthesis.pipeline.{name}" for name in ("patches", "prose", "report")}
 _first_seen: dict[str, dict[str, Any]] = {}
 
 
@@ -26,7 +28,7 @@ def remember_modules() -> None:
 def refuse_patches(modules: Iterable[str]) -> None:
     """Raises a ValueError if one of these modules has changed since it was recorded."""
     remember_modules()
-    for module in _first_seen.keys() & set(modules) - {__name__}:
+    for module in _first_seen.keys() & set(modules) - _STATEFUL:
         now = _contents(sys.modules[module])
         if changed := [name for name, old in _first_seen[module].items() if now.get(name) != old]:
             raise ValueError(
