@@ -268,9 +268,9 @@ chapter.quote(shares=" : ".join(f"{100 * share:.0f}" for share in study.SHARES))
 #
 # ### A base that is not Gaussian
 #
-# A mixture density network predicts a mixture of Gaussians. It has no single centre to move draws from, and no ADJUST,
-# so the library resamples its draws, and that is what *Ours* means in the next table. The mixture does model the
-# dependence between targets. The marginal method keeps that if it moves each coordinate of a joint draw, and throws it
+# A mixture density network predicts a mixture of Gaussians. *Resampled* chooses among its draws, as the proposal
+# does. *Ours* moves each draw towards or away from the mean of its own component, and so can widen the mixture too.
+# The mixture does model the dependence between targets. The marginal method keeps that if it moves each coordinate of a joint draw, and throws it
 # away if it draws each target afresh. Either way it returns draws with no density, so it has no regions to score. The
 # table is for {glue:text}`mixture_tables`.
 
@@ -283,7 +283,7 @@ chapter.quote(mixture_tables=", ".join(mixture_datasets))
 # ```{glue} mixture
 # ```
 #
-# Resampling brings the HDR error to about the level of chance here too, and leaves the energy score where it was.
+# Both bring the HDR error to about the level of chance here too, and leave the energy score where it was.
 # Drawing the targets independently throws away what the mixture had learned, and makes the draws worse.
 #
 # ## Running a model forward

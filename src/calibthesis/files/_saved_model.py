@@ -28,7 +28,7 @@ def read_saved_model(path: Path) -> SavedModel:
 
     fields = read_fields(path)
     try:
-        return SavedModel(**fields | {"inputs": FeatureSchema(**fields["inputs"])})
+        return SavedModel(inputs=FeatureSchema(**fields.pop("inputs")), **fields)
     except (KeyError, TypeError):
         raise ValueError(
             f"{path}: it does not say how to read a table, as a file of forecast --save does; "

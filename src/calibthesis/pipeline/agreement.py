@@ -1,7 +1,6 @@
 """Whether two runs of a chapter agree."""
 
 import json
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -12,9 +11,9 @@ import pandas as pd
 from scipy.stats import t
 from tabulate import tabulate
 
+from calibthesis.pipeline.verdicts import TIMED_NAME, upgrade
+
 _REPLICATE_COLUMNS = ("seed", "block")
-# Before provenance.json listed the timings, a word in their names marked them.
-_TIMED_NAME = re.compile(r"(?:^|[\W_])(?:seconds?|times?)(?:$|[\W_])", re.IGNORECASE)
 _RTOL = 1e-3  # what arithmetic alone may change on another processor
 _ALPHA = 0.01  # the family-wise error rate of one table
 
@@ -85,12 +84,12 @@ def _metrics(published: Path, new: Path, exact: bool) -> Iterator[Check]:
 
 def _verdicts(published: Path, new: Path, exact: bool) -> Iterator[Check]:
     old, fresh = (
-        {claim["id"]: claim for claim in _read_json(folder, "claims")["claims"]}
+        {claim["id"]: claim for claim in upgrade(_read_json(folder, "claims"))}
         for folder in (published, new)
     )
     for name in old | fresh:
         a, b = (run.get(name, {}).get("verdict", "missing") for run in (old, fresh))
-        if (fresh | old)[name].get("timed", _TIMED_NAME.search(name)):
+        if (fresh | old)[name]["timed"]:
             yield Check(name, a, b, "any (a timing)", "missing" not in (a, b))
             continue
         is_reversal = "not supported" in (a, b) and bool({a, b} & {"supported", "small"})
@@ -153,7 +152,7 @@ def _fails_t_test(old: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
 def _timings(folder: Path) -> Callable[[str], Any]:
     """Tells whether a metric or a column of that run is a timing."""
     listed = _read_json(folder, "provenance").get("timings")
-    return _TIMED_NAME.search if listed is None else listed.__contains__
+    return TIMED_NAME.search if listed is None else listed.__contains__
 
 
 def _comparable(table: pd.DataFrame, is_timing: Callable[[str], Any]) -> pd.DataFrame:

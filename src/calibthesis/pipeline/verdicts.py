@@ -11,7 +11,8 @@ VERDICTS = ("supported", "small", "negligible", "not supported", "inconclusive")
 Record = dict[str, Any]
 
 _VERSION = 3
-_TIMED_ID = re.compile(r"(?:^|[\W_])(?:seconds?|times?)(?:$|[\W_])", re.IGNORECASE)
+# Before timings had a field, a word in their names marked them.
+TIMED_NAME = re.compile(r"(?:^|[\W_])(?:seconds?|times?)(?:$|[\W_])", re.IGNORECASE)
 
 
 def documents(records: Sequence[Record]) -> dict[str, dict[str, Any]]:
@@ -31,7 +32,7 @@ def upgrade(document: Mapping[str, Any]) -> list[Record]:
     if (version := document.get("version", 1)) > _VERSION:
         raise ValueError(f"claims.json has version {version}; this code reads up to {_VERSION}")
     return [
-        {"role": "headline", "timed": bool(_TIMED_ID.search(record["id"]))} | record
+        {"role": "headline", "timed": bool(TIMED_NAME.search(record["id"]))} | record
         for record in document["claims"]
     ]
 

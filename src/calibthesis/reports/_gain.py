@@ -59,7 +59,8 @@ def estimate_gain(corrector: Corrector, rows: EvaluationSet) -> Gain | None:
     (name, score), seed = _score(rows, folds[0].corrected), corrector.seed
     errors, scores, margins = [], [], []
     for old, new, n_calibration in folds:
-        levels, options = getattr(new, "levels", None), dict(old.dependence, random_state=seed)
+        levels = getattr(new, "levels", None)
+        options: dict[str, Any] = {"random_state": seed, **old.dependence}
         before = metrics.calibration_error(old.y, old.forecast, levels=levels, random_state=seed)
         after = metrics.calibration_test(old.y, new, n_calibration=n_calibration, **options)
         table = metrics.compare(old.y, {"old": old.forecast, "new": new}, score=score, **options)

@@ -84,6 +84,7 @@ def mixtures(
         "Base": None,
         "Marginal": MarginalRecalibrator(independent=True, n_draws=200),
         "Marginal, dependence kept": MarginalRecalibrator(n_draws=200),
+        "Resampled": HDRRecalibrator(method="resample"),
         "Ours": HDRRecalibrator(),
     }
     data = tables(names, max_rows, folds, seed)
