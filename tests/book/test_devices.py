@@ -143,7 +143,7 @@ def pruning(device):
     model, x = model.double().to(device), torch.tensor(noise(60, 1, 4, 4))
     damage = softmoe.removal_damage(model, x, [0] * len(x), of="tokens")
     temperatures = softmoe.calibrate_routing(model, x, np.arange(60) % 4)
-    pruner = softmoe.CalibratedPruner(model, 0.3).fit(x)
+    pruner = softmoe.CalibratedPruner(model, 0.3, rule="cascade").fit(x)
     dropped = model(x.to(device), top_k=2, tokens=softmoe.keep_mass(0.55))
     return damage, temperatures, tuple(pruner.run(x)), dropped
 

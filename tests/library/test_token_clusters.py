@@ -100,7 +100,7 @@ def test_a_utility_survives_pickling_loading_compiling_and_moving():
     expected = ProperLoss(G)(logits, y)
     assert ProperLoss(other)(logits, y) != expected
     other.load_state_dict(G.state_dict())
-    compiled = torch.compile(ProperLoss(G), fullgraph=True, backend="eager")
+    compiled = torch.compile(ProperLoss(G), fullgraph=True, backend="eager", dynamic=True)
     for loss in (ProperLoss(other), ProperLoss(pickle.loads(pickle.dumps(G))), compiled):
         torch.testing.assert_close(loss(logits, y), expected)
     assert ProperLoss(G.to("meta"))(logits.to("meta"), y).is_meta  # so no value is read

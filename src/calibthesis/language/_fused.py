@@ -64,7 +64,7 @@ def linear_proper_loss(
     check_choice(reduction, "reduction", ("mean", "sum", "none"))
     _check_layer(hidden, weight, bias)
     utility = as_utility(G) if utility_grad else detached(as_utility(G))
-    if utility.classes not in (None, len(weight)):
+    if utility.classes and len(weight) != utility.classes:
         raise ValueError(f"G has {utility.classes} classes, but weight has {len(weight)} rows")
     logits_like = hidden.new_empty(()).expand(*hidden.shape[:-1], len(weight))
     target, none_ignored = validate_labels(target, "target", logits_like, ignore_index)

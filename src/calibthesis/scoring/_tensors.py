@@ -19,7 +19,7 @@ def as_vectors(values: Any, name: str, classes: int | None = None) -> Tensor:
     """Returns logits or probabilities as a tensor of shape ``(*, m)``, in float32 or float64."""
     if not isinstance(values, Tensor):
         values = torch.from_numpy(np.array(values, dtype=float))
-    if values.ndim == 0 or values.shape[-1] < 2 or classes not in (None, values.shape[-1]):
+    if values.ndim == 0 or values.shape[-1] < 2 or (classes and values.shape[-1] != classes):
         raise ValueError(
             f"{name} must have {classes or 'two or more'} classes on the last axis, "
             f"but has shape {tuple(values.shape)}"
