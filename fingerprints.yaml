@@ -1,7 +1,7 @@
 alignment: 1fd2aa5a25874fa5
 calibration: 52fb6f6ddf14ee8b
 decisions: 3bea57f0960c72dd
-hdr: 9b63df3842438f2d
+hdr: b62ee857b9f6b087
 language: 9e7424f4988e8e7a
 lbc: 1d96ea53c79a6757
 quantile: baf92b82f8d8d296

@@ -348,6 +348,7 @@ chapter.finish(
 #   the tails.
 # - After HDR recalibration, regions are contours of the adjusted *base* density, as in the proposal. The HDR errors
 #   that we report are those of these regions, which need not be the densest ones of the repaired density {eq}`eq-hdr`.
+#   For a mixture, ours are ellipsoids around the moved components.
 #   The marginal method is judged on the contours of its own recalibrated density.
 #
 # ## Claims
