@@ -295,7 +295,8 @@ chapter.quote(",", width=sweep["width"], redraws=redraws)
 def pruner_at_work(run, **settings):
     model, fresh, held_out, test = study.one_model(run, **settings)
     calibrate(model, held_out)
-    pruner = CalibratedPruner(model, rate=0.05, confidence=0.95).fit(fresh.x, mask=fresh.mask)
+    pruner = CalibratedPruner(model, rate=0.05, confidence=0.95, rule="cascade")
+    pruner.fit(fresh.x, mask=fresh.mask)
     logits, kept, _ = pruner.run(test.x, mask=test.mask)
     changed = logits.argmax(1) != model(test.x, test.mask).argmax(1)
     return pd.DataFrame({"kept": [float(kept.mean())], "changed": [float(changed.float().mean())]})
@@ -388,7 +389,7 @@ chapter.finish(
 # flips some of those, about as often to the right class as to the wrong one, and the guarantee counts every flip. So a
 # certified constant usually keeps most of the experts or tokens. The exception is the model of digits trained to prune
 # experts, which keeps about half. We did not time that pruner, but the dot for 16 experts shows how little it stands to
-# gain. The cascade ends with fewer, but each of its passes starts afresh, and the unsure inputs go through them all.
+# gain. The cascade ends with fewer, but the unsure inputs go through all of its passes.
 # Before you use one, time it. If accuracy is all that you need, train with `pruning_loss`, and choose $k$ on validation
 # rows.
 #

@@ -19,7 +19,7 @@ from calibthesis.experiments.lbc import figures
 from calibthesis.experiments.lbc import study as lbc
 from calibthesis.experiments.quantile import study as quantile
 from calibthesis.experiments.quantile import theory
-from calibthesis.pipeline import project, provenance, report, spotcheck, studies
+from calibthesis.pipeline import patches, project, provenance, report, spotcheck, studies
 from calibthesis.pipeline.estimates import tidy
 from calibthesis.pipeline.parameters import check_parameters
 from calibthesis.pipeline.store import MANIFEST, Table
@@ -203,6 +203,17 @@ def test_a_change_to_the_package_in_memory_is_refused(monkeypatch, patch):
         patch(patcher)
         with pytest.raises(ValueError, match="was changed in memory"):
             study.key()
+
+
+def test_what_another_library_caches_on_a_function_is_no_patch(monkeypatch):
+    monkeypatch.setattr(Table.rows, "cache", {}, raising=False)
+    monkeypatch.setattr(patches, "_first_seen", {})
+    patches.remember_modules()
+    Table.rows.cache["filled"] = 1
+    patches.refuse_patches([Table.__module__])
+    monkeypatch.setattr(Table.rows, "__defaults__", (1,))
+    with pytest.raises(ValueError, match="Table was changed in memory"):
+        patches.refuse_patches([Table.__module__])
 
 
 def test_a_table_survives_storage(rng):

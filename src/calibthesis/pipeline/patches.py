@@ -49,6 +49,8 @@ def _state(value: Any, depth: int) -> Any:
     """Something comparable, which differs once the value is replaced or changed in place."""
     if isinstance(value, bool | int | float | str):
         return repr(value)
+    if inspect.isfunction(value):  # not its attributes, where other libraries keep their caches
+        return id(value), id(value.__code__), id(value.__defaults__), repr(value.__kwdefaults__)
     if isinstance(value, np.ndarray):
         return value.tobytes()
     if depth and isinstance(value, Mapping):

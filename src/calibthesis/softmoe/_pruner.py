@@ -14,25 +14,19 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from calibthesis._checks import as_floats, as_probability, check_choice
-from calibthesis.softmoe._cascade import PrunedOutput, cascade_stop, margin, run_cascade
+from calibthesis.softmoe._cascade import PrunedOutput, run_cascade
 from calibthesis.softmoe._cost import estimated_seconds
 from calibthesis.softmoe._layer import Part
 from calibthesis.softmoe._models import Batch, Inputs, class_labels, resolve_part, soft_moe_layers
 from calibthesis.softmoe._risk import certify, credits, critical_value
 from calibthesis.softmoe._search import (
-    MARGINS,
-    MASSES,
     Search,
     answers,
-    cascade_steps,
     rules_of_passes,
     searches_for,
 )
 from calibthesis.softmoe._selection import keep_top
 from calibthesis.softmoe._storage import read_model, write_model
-
-# The chapter tabulates the pruner's choices from these.
-__all__ = ["MARGINS", "MASSES", "cascade_steps", "cascade_stop", "certify", "margin"]
 
 COSTED_ROWS = 256  # in one call; larger batches only spread the cost of extra passes more thinly
 MOST_COST = 0.8  # as a share of the full model's; a smaller saving may be the estimate's error

@@ -5,14 +5,9 @@ import torch
 from torch import Tensor
 
 from calibthesis._checks import Array
-from calibthesis.softmoe._pruner import (
-    MARGINS,
-    MASSES,
-    cascade_steps,
-    cascade_stop,
-    certify,
-    margin,
-)
+from calibthesis.softmoe._cascade import cascade_stop, margin
+from calibthesis.softmoe._risk import certify
+from calibthesis.softmoe._search import MARGINS, MASSES, cascade_steps
 
 RATE, CONFIDENCE = 0.02, 0.95
 
