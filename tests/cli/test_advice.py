@@ -258,3 +258,12 @@ def test_pasted_commands_run_whatever_the_names_and_options(run, rng, file, opti
     command = command.replace(f"--recalibrate={file[2:]}", "--recalibrate new.csv")
     check = run(f"{command} --json")["command"]
     assert run(f"{check} --json")["rows"] == 144
+
+
+def test_an_advised_output_gets_the_first_free_number(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "p.csv").write_text("y,mean,std\n0.1,0,1\n-0.5,0,1\n0.9,0,1\n")
+    for name in ["p_report.html", *(f"p_report_{k}.html" for k in range(2, 100))]:
+        (tmp_path / name).touch()
+    main(["audit", "p.csv", "--target", "y"])
+    assert "--report p_report_100.html" in capsys.readouterr().out

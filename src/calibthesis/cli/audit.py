@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -143,7 +144,6 @@ def _with_layouts(found: dict[str, Any], saved: files.Predictions) -> dict[str, 
 
 def _free_name(file: Path, ending: str) -> Path:
     """Returns a name that is not taken, since a pasted command must not replace a file."""
-    path = Path(file.stem + ending)
-    while path.exists():
-        path = path.with_stem(f"{path.stem}_new")
-    return path
+    first = Path(file.stem + ending)
+    numbered = (first.with_stem(f"{first.stem}_{number}") for number in count(2))
+    return next(path for path in chain([first], numbered) if not path.exists())
