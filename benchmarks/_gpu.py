@@ -3,6 +3,7 @@
 import sys
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import torch
 from torch.nn.functional import cross_entropy
@@ -10,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from calibthesis._training.device import resolve_device
 from calibthesis.experiments.shared.timing import seconds
 from calibthesis.experiments.softmoe.cost import savings
-from calibthesis.language import linear_proper_loss
+from calibthesis.language import corpus_utility, linear_proper_loss
 from calibthesis.scoring import ConvexSum, Quadratic, Shannon
 from calibthesis.softmoe import SoftMoE
 
@@ -30,9 +31,12 @@ def losses(tokens, vocabulary, device):
     ]
     y = torch.randint(vocabulary, (tokens,), device=device)
     G = ConvexSum(Shannon(), Quadratic(vocabulary, RANK)).to(device)
+    text = np.random.default_rng(0).zipf(1.1, 400_000) % vocabulary
+    clusters = corpus_utility(text, vocabulary).to(device)
     rivals = {
         "cross_entropy": lambda: cross_entropy(layer[0] @ layer[1].T, y),
         "fused, log score": lambda: linear_proper_loss(*layer, y, Shannon()),
+        "fused, log score + clusters": lambda: linear_proper_loss(*layer, y, clusters),
         f"fused, log score + rank {RANK}": lambda: linear_proper_loss(*layer, y, G),
     }
     for name in list(rivals) * REPEATS:

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from calibthesis import language, scoring, softmoe
+from calibthesis._training.seeding import torch_seed
 from calibthesis.data import pretrained
 from calibthesis.experiments.alignment import human, objectives, sentiment, steering, tuning
 from calibthesis.experiments.language import cost, learning, training
@@ -148,6 +149,18 @@ def pruning(device):
     return damage, temperatures, tuple(pruner.run(x)), dropped
 
 
+def pruned_encoder(device):
+    from transformers import BertConfig, BertForSequenceClassification
+
+    sizes = {"hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 2, "vocab_size": 9}
+    with torch_seed(0):
+        bert = BertForSequenceClassification(BertConfig(**sizes, attn_implementation="eager"))
+    model, ids = softmoe.insert_soft_moe(bert.eval()), torch.arange(360).view(60, 6) % 7
+    batch = {"input_ids": ids, "attention_mask": (torch.arange(6) <= 2 + ids[:, :1]).long()}
+    pruner = softmoe.CalibratedPruner(model.double().to(device), 0.3, rule="cascade")
+    return tuple(pruner.fit(batch, labels=ids[:, 0] % 2).run(batch))
+
+
 def routing(kind, prune, device):
     x = torch.tensor(noise(160, 4, 3)).float()
     rows = tokens.Rows(x, torch.arange(4) <= torch.arange(160)[:, None] % 4, torch.arange(160) % 2)
@@ -218,6 +231,8 @@ UTILITIES = [
     scoring.ICNN(6),
     scoring.DecisionUtility(noise(6, 2)),
     language.GroupedEntropy([0, 0, 1, 1, 2, 2]),
+    language.corpus_utility(np.random.default_rng(0).integers([0, 3], [3, 6], (99, 2)).ravel(), 6),
+    language.ordinal_utility([1, 2, 3, 5, 8, np.nan]),
     language.semantic_utility(noise(6, 3), rank=2),
     language.cluster_utility(noise(6, 3), clusters=2),
     language.convex_network_utility(noise(6, 3), rank=2),
@@ -225,6 +240,7 @@ UTILITIES = [
 WORK = {
     **{f"{type(m).__name__} {i}": partial(regression, m) for i, m in enumerate(REGRESSORS)},
     **{f"{type(G).__name__} {i}": partial(loss, G) for i, G in enumerate(UTILITIES)},
+    "pruned encoder": pruned_encoder,
     "routing, experts": partial(routing, "Soft MoE", "experts"),
     "routing, tokens": partial(routing, "Transformer", "tokens"),
     "routing, sparse": partial(routing, "Sparse MoE", None),
