@@ -3,6 +3,7 @@
 import gzip
 import io
 import re
+import zipfile
 
 import pandas as pd
 
@@ -24,13 +25,13 @@ def load_documents(name: str, limit: int | None = None) -> pd.DataFrame:
     A review's label is its sentiment. Other documents are each a class of their own. Of the
     reviews only IMDb's are kept, since the rest are single sentences, already cut into words.
     """
-    check_choice(name, "the text", ["movie_reviews", *_DOCUMENTS])
+    check_choice(name, "the text", ["movie_reviews", "speeches", "translations", *_DOCUMENTS])
     if name == "movie_reviews":
         table = load_table(name)
         table = table[table.source == "imdb"]
         table = table.assign(text=table.text.str.replace(r"\s*(?:<br />\s*)+", " ", regex=True))
     else:
-        texts = re.findall(_DOCUMENTS[name], b"".join(_contents(name)).decode(), re.DOTALL)
+        texts = _read_documents(name)
         table = pd.DataFrame({"text": texts, "label": range(len(texts))})
     table = table[["text", "label"]].drop_duplicates("text")
     return table.sample(frac=1, random_state=0).iloc[:limit].reset_index(drop=True)
@@ -55,6 +56,29 @@ def load_preferences(name: str) -> pd.DataFrame:
 def _contents(name: str) -> list[bytes]:
     record = look_up(name)
     return [fetch(record, file) for file in record.files]
+
+
+def _read_documents(name: str) -> list[str]:
+    if name == "speeches":
+        return _members(name, r".*/speeches/.*\.txt")
+    if name == "translations":
+        return _translated(_members(name, r".*/locale/(?!en).*\.po"))
+    return re.findall(_DOCUMENTS[name], b"".join(_contents(name)).decode(), re.DOTALL)
+
+
+def _members(name: str, pattern: str) -> list[str]:
+    """The texts in a wheel whose paths match."""
+    with zipfile.ZipFile(io.BytesIO(*_contents(name))) as wheel:
+        paths = sorted(path for path in wheel.namelist() if re.fullmatch(pattern, path))
+        return [wheel.read(path).decode() for path in paths]
+
+
+def _translated(catalogues: list[str]) -> list[str]:
+    """Each gettext catalogue's translations, one to a line. Dialects' repeats are left out."""
+    found = pd.Series(catalogues).str.findall(r'(?m)^msgstr\S* ((?:".*"\n)+)')
+    messages = found.str[1:].explode().dropna()  # the first entry is the file's header
+    messages = messages.str.replace(r'(?m)^"|"\n', "", regex=True).drop_duplicates()
+    return messages.groupby(level=0).agg("\n".join).tolist()
 
 
 def _read_dialogues(content: bytes) -> pd.DataFrame:
