@@ -96,7 +96,7 @@ def test_every_method_is_nearly_optimal_when_the_model_is_right():
     problem, settings = square("logistic", [0.2], 4000, 50, seed=0), Settings([1e-3], 30, 2, "cpu")
     scores = task_scores(compare_on_tasks(problem, 0, settings, seed=0), problem, 0)
     wrong_threshold = problem.cost("0.2", problem.truth.argmax(1))
-    assert len(scores) == 7
+    assert len(scores) == 5
     assert max(score["cost"] for *_, score in scores) < wrong_threshold / 20
 
 

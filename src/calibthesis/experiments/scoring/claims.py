@@ -27,10 +27,17 @@ _real_claim = partial(
     replicate="fold",
 )
 _likelihood_claim = partial(
-    _claim, table="from_data", figure="scoring-likelihood", replicate="block"
+    _claim,
+    table="from_data",
+    figure="scoring-likelihood",
+    setting="For a linear model of digits with clean labels",
+    where={"case": "clean labels"},
+    first=Of("the log score's test log loss", "Log", "log_loss"),
+    replicate="block",
 )
 _LOG = Of("the log score's cost", "Log", "cost")
 _LEARNED = Of("the learned score's", "Learned G", "cost")
+_TSALLIS = Of("that under the learned exponent", "Learned Tsallis", "log_loss")
 
 
 def _check_propriety(rows: pd.DataFrame) -> tuple[bool, str]:
@@ -55,21 +62,6 @@ def _check_convexity(rows: pd.DataFrame) -> tuple[bool, str]:
     return shares.dominant == 1 and shares.definite < 1, (
         f"The function is convex for {shares.definite:.0%} of random positive definite matrices, "
         f"and for {shares.dominant:.0%} of those that meet our conditions."
-    )
-
-
-def _trend_claim(name: str, statement: str, first: Of, second: Of) -> Claim:
-    return _claim(
-        id=f"scoring-beats-log-{name}",
-        role="headline" if name == "capacity" else "detail",
-        source="Ours, for Thesis §3.2.1",
-        statement=statement,
-        table="map",
-        figure="fig-scoring-map",
-        setting="Over the map of real tasks",
-        first=first,
-        second=second,
-        replicate="fold",
     )
 
 
@@ -98,7 +90,6 @@ FAMILIES = [
 MATRICES = [
     Exact(
         id="scoring-matrix-convex",
-        role="detail",
         source="Thesis Eq. 3.17",
         statement="pᵀA log p is not convex for every A, but is under suitable conditions.",
         table="matrices",
@@ -131,12 +122,6 @@ FAN = [
         second=_LEARNED,
     ),
     _fan_claim(
-        id="scoring-learnable-beyond-written",
-        statement="On a simulated problem, learning improves on a utility written from costs.",
-        first=Of("the written score's regret", "Written G", "cost"),
-        second=_LEARNED,
-    ),
-    _fan_claim(
         id="scoring-differs-on-fan",
         statement="On a simulated problem, each task is better served by its own utility.",
         first=Of("the regret of a score learned for another task", "Other G", "cost"),
@@ -152,14 +137,14 @@ REAL = [
     ),
     _real_claim(
         id="scoring-beats-log-written",
-        role="detail",
-        source="Thesis Eq. 3.16",
         statement="A utility written from the costs gives better decisions than the log score.",
         first=_LOG,
         second=Of("the written score's", "Written G", "cost"),
     ),
     _real_claim(
         id="scoring-beats-baselines-written",
+        role="detail",
+        source="Ours, for Thesis §3.2.1",
         statement="Learning a utility is better than writing one down from the costs.",
         first=Of("the written score's cost", "Written G", "cost"),
         second=_LEARNED,
@@ -171,59 +156,36 @@ REAL = [
         second=Of("that of the task's own", "Learned G", "cost"),
     ),
 ]
-PRACTICE = [
+NETWORK = [
     _real_claim(
-        id=f"scoring-beats-baselines-{name}",
+        id="scoring-beats-log-network",
         role="detail",
-        source="Thesis §3.2",
-        statement=f"A learned utility gives better decisions than {words}.",
-        first=Of(f"the cost of {words}", method, "cost"),
+        statement="In a network too, a learned utility gives better decisions than the log score.",
+        table="network",
+        setting="For small networks on the real tasks",
+        first=_LOG,
         second=_LEARNED,
     )
-    for name, method, words in [
-        ("threshold", "Tuned threshold", "a tuned threshold"),
-        ("recalibration", "Recalibrated", "recalibration"),
-        ("weights", "Cost-weighted", "class weights"),
-        ("focal", "Focal", "the focal loss"),
-    ]
-]
-_GAIN = "the factor by which learning cuts the cost"
-MAP = [
-    _trend_claim(
-        "capacity",
-        "A learned score fares better against the log score when the model has less capacity.",
-        Of(f"{_GAIN} of a linear model", "least width", "gain"),
-        Of("that of the widest network", "most width", "gain"),
-    ),
-    _trend_claim(
-        "data",
-        "A learned score fares better against the log score when there is more data.",
-        Of(f"{_GAIN} with the most rows", "most rows", "gain"),
-        Of("that with the fewest", "least rows", "gain"),
-    ),
-    _trend_claim(
-        "asymmetry",
-        "A learned score fares better against the log score when the costs are more unequal.",
-        Of(f"{_GAIN} with the most unequal costs", "most asymmetry", "gain"),
-        Of("that with equal ones", "least asymmetry", "gain"),
-    ),
 ]
 FROM_DATA = [
     _likelihood_claim(
         id="scoring-from-data",
         statement="A better utility than Shannon's can be learned from data alone.",
-        setting="For a linear model of digits with clean labels",
-        where={"case": "clean labels"},
-        first=Of("the log score's test log loss", "Log", "log_loss"),
+        second=_TSALLIS,
+    ),
+    _likelihood_claim(
+        id="scoring-from-data-larger",
+        role="detail",
+        statement="A better utility than Shannon's can be learned from data, in a larger family.",
         second=Of("the learned score's", "Learned G", "log_loss"),
     ),
     _likelihood_claim(
-        id="scoring-from-data-noisy",
+        id="scoring-from-data-control",
         role="detail",
-        statement="Under label noise, a utility learned from data alone beats recalibration.",
+        source="Ours, as a control",
+        statement="With noisy training labels, a utility learned from data beats the log score.",
         setting="For a linear model of digits with noisy labels",
         where={"case": "noisy labels"},
-        first=Of("the recalibrated log score's test log loss", "Recalibrated", "log_loss"),
-        second=Of("the learned score's", "Learned G", "log_loss"),
+        second=_TSALLIS,
     ),
 ]

@@ -3,18 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 
-from calibthesis._checks import Array
 from calibthesis.experiments.scoring import trials
 from calibthesis.experiments.scoring.problems import (
     Problem,
-    alarm_costs,
     load_tasks,
     split_problem,
     square,
@@ -29,7 +26,6 @@ from calibthesis.scoring import ConvexSum, Shannon, Utility
 
 THRESHOLDS = [0.2, 0.5, 0.8]
 NOISE = 0.4  # the share of labels redrawn
-AXES = ("width", "rows", "asymmetry")
 
 
 class Case(NamedTuple):
@@ -38,7 +34,6 @@ class Case(NamedTuple):
     dataset: str
     seed: int
     width: int = 0
-    rows: int | None = None  # for training, where the study varies them
     label: str = ""
 
 
@@ -57,50 +52,15 @@ def squares(run: Run, samples: int, side: int, **shared: Any) -> dict[str, pd.Da
     return {"squares": means.reset_index(), "curvatures": _mean_curvatures(learned)}
 
 
-def real(run: Run, names: Sequence[str], folds: int, **shared: Any) -> pd.DataFrame:
-    """Each method's test scores on every task and fold."""
+def real(run: Run, names: Sequence[str], folds: int, width: int, **shared: Any) -> pd.DataFrame:
+    """The test scores on every task and fold. The baselines are run for linear models alone."""
     protocol = _Protocol(run, **shared)
     problems = {
-        Case(name, k): problem
+        Case(name, k, width): problem
         for name in reversed(names)  # the slowest first
         for k, problem in enumerate(protocol.load_folds(name, folds))
     }
     return protocol.task_scores(protocol.compare("real tasks", problems), problems)
-
-
-def gain_map(
-    run: Run, names: Sequence[str], folds: int, grid: Mapping[str, list[int]], **shared: Any
-) -> pd.DataFrame:
-    """The log score's cost over the learned one's, as ``gain``, at every point of the grid.
-
-    Classes are merged into a lower and an upper half, and a miss costs ``asymmetry`` false
-    alarms. The ends of each axis are repeated as methods, so that a claim can compare them.
-    """
-    protocol = _Protocol(run, **shared)
-    costs = {str(a): alarm_costs(np.arange(2), a, 1) for a in grid["asymmetry"]}
-    problems: dict[Case, Problem] = {}
-    for name, size in product(names, grid["rows"][::-1]):
-        X, y, _ = load_tasks(name, protocol.max_rows)
-        halves = (2 * y > y.max()).astype(int)
-        for k, problem in enumerate(protocol.folds(X, halves, costs, folds, size)):
-            problems |= {Case(name, k, width, size): problem for width in grid["width"]}
-    comparisons = protocol.compare("the map", problems, with_baselines=False)
-    records = []
-    for case, problem in problems.items():
-        for task in costs:
-            log, learned = (
-                trials.cost(comparisons[case], problem, task, trials.ModelKey(task, method))
-                for method in ("Log", "Learned G")
-            )
-            point = case.width, case.rows, int(task)
-            records.append((case.dataset, "cell", case.seed, "gain", log / learned, *point))
-    rows = pd.DataFrame(records, columns=[*tidy([]).columns, *AXES])
-    ends = [
-        rows[rows[axis] == end(grid[axis])].assign(method=f"{word} {axis}")
-        for axis in AXES
-        for word, end in (("least", min), ("most", max))
-    ]
-    return pd.concat([rows, *ends], ignore_index=True)
 
 
 def brier(run: Run, names: Sequence[str], folds: int, width: int, **shared: Any) -> pd.DataFrame:
@@ -121,7 +81,7 @@ def brier(run: Run, names: Sequence[str], folds: int, width: int, **shared: Any)
     return protocol.classifier_scores(run("log against Brier", fits), problems)
 
 
-def from_data(run: Run, name: str, blocks: int, few: int, **shared: Any) -> pd.DataFrame:
+def from_data(run: Run, name: str, blocks: int, trusted: int, **shared: Any) -> pd.DataFrame:
     """The test scores of utilities learned without a task, on disjoint blocks of rows.
 
     The grid of weight decays is twice as fine, or G could win by filling its gaps.
@@ -141,8 +101,7 @@ def from_data(run: Run, name: str, blocks: int, few: int, **shared: Any) -> pd.D
         clean = split_problem(X, y, costs, split, protocol.rows)
         variants = {
             "clean labels": clean,
-            "few rows": split_problem(X, y, costs, split, few),
-            "noisy labels": with_label_noise(clean, NOISE, few, protocol.seed + k),
+            "noisy labels": with_label_noise(clean, NOISE, trusted, protocol.seed + k),
         }
         problems |= {Case(name, k, label=label): p for label, p in variants.items()}
     fits = {
@@ -171,16 +130,12 @@ class _Protocol:
         self.settings = trials.Settings(**settings)
 
     def load_folds(self, name: str, folds: int) -> list[Problem]:
-        return self.folds(*load_tasks(name, self.max_rows), folds, self.rows)
-
-    def folds(
-        self, X: pd.DataFrame, y: Array, costs: dict[str, Array], folds: int, rows: int
-    ) -> list[Problem]:
+        X, y, costs = load_tasks(name, self.max_rows)
         splits = k_fold_splits(X, folds, (0.5, 0.5), self.seed)
-        return [split_problem(X, y, costs, split, rows) for split in splits]
+        return [split_problem(X, y, costs, split, self.rows) for split in splits]
 
     def compare(
-        self, title: str, problems: Mapping[Case, Problem], with_baselines: bool = True
+        self, title: str, problems: Mapping[Case, Problem]
     ) -> dict[Case, trials.Comparison]:
         fits = {
             case: partial(
@@ -189,7 +144,7 @@ class _Protocol:
                 case.width,
                 self.settings,
                 self.seed + case.seed,
-                with_baselines,
+                with_baselines=case.width == 0,
             )
             for case, p in problems.items()
         }

@@ -71,14 +71,6 @@ def compare_on_tasks(
 ) -> Comparison:
     """For each task, models trained on a learned utility, the log score and the baselines."""
     trainer, result = _Trainer(problem, width, settings, seed), Comparison()
-    if with_baselines:
-        focal = [
-            lambda z, y, gamma=gamma: baselines.focal_loss(z, y, gamma).mean() for gamma in (1, 3)
-        ]
-        adjusted = {
-            "Recalibrated": list(map(trainer.recalibrate, trainer.log_fits)),
-            "Focal": list(map(trainer.recalibrate, trainer.fine_tune(focal))),
-        }
     for task, costs in problem.costs.items():
         criterion = DecisionUtility(-costs)
         result.utilities[task], learned = trainer.learn(payoff=-costs)
@@ -88,7 +80,6 @@ def compare_on_tasks(
             written = [ProperLoss(baselines.written_utility(costs, share)) for share in (0.3, 0.03)]
             fits["Cost-weighted"] = trainer.best(trainer.fine_tune(weighted), criterion)
             fits["Written G"] = trainer.best(trainer.fine_tune(written), criterion)
-            fits |= {m: trainer.best(candidates, criterion) for m, candidates in adjusted.items()}
             (X, y), key = problem.validation, ModelKey(task, "Tuned threshold")
             fits["Tuned threshold"] = log
             result.offsets[key] = baselines.tuned_offsets(probabilities(log.model, X), y, costs)
