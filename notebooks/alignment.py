@@ -7,9 +7,10 @@
 # probabilities, and [each one gives a proper score](scoring.ipynb) $S_G$.
 #
 # Both can be built. Proper scores of sentences train a model towards the right distribution, and the usual loss for
-# preferences turns out to be one proper score of a family whose shape can be learned. But learning it gains little over
-# that loss. In simulation the gain is too small to matter. On a small GPT-2 with noisy labels it is under the least that
-# would matter, and fragile. A utility that encodes the wanted behaviour improves a little on plain imitation.
+# preferences turns out to be one proper score of a family whose shape can be learned. Learning it pays when clear pairs
+# are mislabelled, and otherwise gains little. A utility that encodes the wanted behaviour improves a little on plain
+# imitation: a small GPT-2's reviews are rated {glue:text}`behaviour_rating` positive, against
+# {glue:text}`supervised_rating`.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -34,7 +35,6 @@ chapter = Chapter("alignment")
 device = chapter.parameters["device"]
 seed = chapter.parameters["seed"]
 seeds = chapter.parameters["seeds"]
-search_seeds = chapter.parameters["search_seeds"]
 model = chapter.parameters["model"]
 classifier = chapter.parameters["classifier"]
 judge = chapter.parameters["judge"]
@@ -76,9 +76,10 @@ tuning = chapter.parameters["tuning"]
 #
 # Each has a tempting simplification that is not proper: to average over tokens instead of summing, and to drop the
 # kernel's second term. We train the reference towards {glue:text}`pairs` sentences from an aligned policy, $\pi_2$,
-# under each. The kernel score is computed exactly, as only a listed language allows, and also from samples. We measure
-# the distance from the target by the *total variation*, the share of probability that lies on the wrong sentences. A
-# score counts as working if the distance left after training is under a quarter of the distance at the start.
+# under each. The kernel score is computed exactly, as only a listed language allows, and also from samples. Gradients
+# from samples are noisy, so they get a fifth of the learning rate and three times the steps. We measure the distance from
+# the target by the *total variation*, the share of probability that lies on the wrong sentences. We allow a score a
+# quarter of the distance at the start, and say that it works if it leaves less.
 
 # %% tags=["hide-input"]
 imitated = chapter.study("sentences", study.sentences, sentence_worlds, pairs, sentence_steps, seed)
@@ -87,7 +88,16 @@ chapter.decide("sentence-claims", claims.SENTENCES)
 chapter.quote(
     ",", letters=enumerable.LETTERS, longest=enumerable.LONGEST, pairs=pairs, worlds=worlds
 )
-chapter.quote(sentences=len(enumerable.World(0).sentences), noise=f"{study.LABELS['noisy']:.0%}")
+chapter.quote(sentences=len(enumerable.World(0).sentences))
+chapter.quote(".0%", noise=enumerable.LABELS["noisy"], outlying=enumerable.LABELS["outlying"])
+allowed = level(imitated, "quarter", "Sum of Brier scores").mean
+chapter.quote(
+    ".3f",
+    start=4 * allowed,
+    allowed=allowed,
+    left_by_sum=level(imitated, "distance", "Sum of Brier scores").mean,
+    left_by_samples=level(imitated, "distance", "Kernel, sampled").mean,
+)
 
 # %% [markdown]
 # ```{glue:figure} imitation
@@ -101,9 +111,9 @@ chapter.quote(sentences=len(enumerable.World(0).sentences), noise=f"{study.LABEL
 # ```{glue} sentence-claims
 # ```
 #
-# The sums and the exact kernel score work. Estimated from samples, the kernel score moves the right way but falls short
-# in the same number of steps. That is the only form of it that a real model could use, so the sums are the practical
-# choice.
+# Summing Brier scores cuts the distance from {glue:text}`start` to {glue:text}`left_by_sum`, where we had allowed
+# {glue:text}`allowed`. The kernel score from samples, the only form of it that a real model could use, leaves
+# {glue:text}`left_by_samples` after its longer run. So the sums are the practical choice.
 #
 # ## DPO is one proper score among many
 #
@@ -126,7 +136,7 @@ chapter.quote(sentences=len(enumerable.World(0).sentences), noise=f"{study.LABEL
 
 # %%
 world = enumerable.World(0)
-winners, losers = world.pairs(pairs, noise=0.2, rng=np.random.default_rng(0))
+winners, losers = world.pairs(pairs, "noisy", np.random.default_rng(0))
 old = world.reference
 
 figure, ax = plt.subplots(figsize=(5, 3))
@@ -160,19 +170,18 @@ chapter.figure("paths", figure)
 # each place; on real text they come from the tokens' embeddings. The function then moves $w$ by gradient steps through
 # that fit, to raise a smooth count of the held-out pairs that the reward orders rightly.
 #
-# We compare this *Learned* score with DPO, with Brier, and with four others.
+# We compare this *Learned* score with DPO, with Brier, and with three others.
 #
 # | Method | Its loss |
 # |---|---|
 # | Supervised | The log loss of the winners alone |
 # | SimPO {cite:p}`meng2024simpo` | DPO's, with no reference policy, and divided by length |
-# | IPO {cite:p}`azar2023general` | The squared distance of the margin $m$ from a fixed target |
-# | Robust DPO {cite:p}`chowdhury2024robust` | DPO's, less a multiple of its value for the swapped pair. It alone is told how many labels are wrong. |
+# | IPO {cite:p}`azar2023general` | $(h - 1 / 2\beta)^2$, where $h$ is the winner's $\log (\pi / \pi_0)$ per token less the loser's, as in the library TRL |
 #
 # In each of {glue:text}`worlds` worlds, {glue:text}`pairs` pairs are drawn from $\pi_0$, and the first of each wins
 # with probability $\sigma(r(y_1) - r(y_2))$. These labels are *clean*. For *noisy* ones we then swap {glue:text}`noise`
-# of them at random.
-
+# of them at random. For *outlying* ones we swap the {glue:text}`outlying` of pairs whose rewards differ most. That is a
+# control, built so that a score which distrusts surprising labels should win.
 #
 # We divide a policy's gain in expected reward by the greatest gain possible at the same KL, and call that its *share of
 # the possible gain*. Each method is trained at several $\beta$, and we interpolate its share at one nat of KL. If all
@@ -180,33 +189,41 @@ chapter.figure("paths", figure)
 
 # %% tags=["hide-input"]
 listed, mixtures = chapter.study("listed", study.listed, worlds, pairs, betas, listed_steps, seed)
-label = "Share of the possible gain, less DPO's"
-chapter.figure("listed", figures.against_dpo(listed, "share", label, False))
+chapter.figure("listed", figures.listed(listed))
 chapter.decide("listed-claims", claims.LISTED)
 headings = {
     "kl": "KL",
     "share": "Share of the possible gain",
     "correlation": "Correlation with the reward",
 }
-table = overview(listed[listed.dataset != "both"], headings, by="dataset")
+table = overview(listed[listed.dataset != "all"], headings, by="dataset")
 chapter.table("listed-table", table.rename_axis(["Labels", "Method"]))
+by_labels = dict(iter(listed.groupby("dataset")))
+shares = {labels: level(by_labels[labels], "share", "DPO") for labels in enumerable.LABELS}
+chapter.quote(
+    ".1%",
+    **{f"dpo_{labels}": share.mean for labels, share in shares.items()},
+    learned_noisy=level(by_labels["noisy"], "share", "Learned").mean,
+    learned_outlying=level(by_labels["outlying"], "share", "Learned").mean,
+)
 
 # %% [markdown]
 # ```{glue:figure} listed
 # :name: alignment-fig-listed
-# :alt: The share of the possible gain in reward for six methods, less DPO's, with clean and with noisy labels.
+# :alt: The share of the possible gain in reward for five methods, less DPO's, with clean, noisy and outlying labels.
 #
-# In the listed language the proper scores and IPO are all about as good as DPO. Supervised tuning is worse, and SimPO
-# much worse. Lines are 95% intervals, and grey marks changes too small to matter.
+# In the listed language the other proper scores beat DPO only when the clearest pairs are mislabelled. SimPO is much
+# worse throughout. Lines are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
 # ```{glue} listed-claims
 # ```
 #
-# DPO leaves little to gain. With noisy labels the learned score is measurably ahead, as is Brier's, but by far less
-# than would matter. Its lead over robust DPO says more about that method than about learning: robust DPO trails plain
-# DPO here, and in some worlds it strays past one nat even at the largest $\beta$ that we tried. Supervised tuning has
-# no $\beta$, and stops well short of one nat.
+# With clean labels DPO takes {glue:text}`dpo_clean` of the possible gain, so no score could beat it by enough to matter.
+# With noisy labels there is room, but the learned score takes little of it: {glue:text}`learned_noisy` against DPO's
+# {glue:text}`dpo_noisy`. Outlying labels cut DPO's share to {glue:text}`dpo_outlying`, while the learned score keeps
+# {glue:text}`learned_outlying`. Brier's does about as well there, with no learning. Supervised tuning has no $\beta$, and
+# stops well short of one nat.
 #
 # ````{dropdown} The numbers, as means ± half their 95% intervals
 # ```{glue} listed-table
@@ -224,10 +241,9 @@ chapter.table("listed-table", table.rename_axis(["Labels", "Method"]))
 #    each, to the end of the sentence or for {glue:text}`response_tokens` tokens. A sentiment classifier, DistilBERT,
 #    says which of each pair is more positive. So these pairs are *model-labelled*.
 # 3. *Tuning.* A policy adds to the reference's logits a small adapter, of rank {glue:text}`rank`. After training it is
-#    scaled to a KL of {glue:text}`budget` nats. Each method searches its learning rate and $\beta$ on
-#    {glue:text}`search_seeds` seeds, for the greatest mean lead of winners over losers in $\log(\pi / \pi_0)$, on
-#    validation pairs. Noise swaps the labels of training and validation pairs, but never of test pairs.
-# 4. *Judging.* The best settings run on {glue:text}`seeds` new seeds, and each policy answers {glue:text}`test` new
+#    scaled to a KL of {glue:text}`budget` nats. Each method searches its learning rate and $\beta$, for the greatest mean
+#    lead of winners over losers in $\log(\pi / \pi_0)$, on validation pairs.
+# 4. *Judging.* Each of {glue:text}`seeds` seeds runs a search of its own, and its policies answer {glue:text}`test` new
 #    prompts. Another model, Flan-T5, is asked whether the result is positive, and its probability is the *rating*.
 #
 # On sentences that people labelled, the classifier is right {glue:text}`labeller` of the time, and the judge
@@ -236,56 +252,57 @@ chapter.table("listed-table", table.rename_axis(["Labels", "Method"]))
 # %% tags=["hide-input"]
 models = find_model(model), find_model(classifier, "classifier"), find_model(judge, "judge")
 (reviews,) = datasets
-protocol = {"seeds": seeds, "search_seeds": search_seeds, "seed": seed, "device": device}
-steered, searches, checks = chapter.study(
+protocol = {"seeds": seeds, "seed": seed, "device": device}
+steered, searches, checks, responses = chapter.study(
     "steered", study.steered, reviews, models, sampling, prompts, tuning, **protocol, large=True
 )
-chapter.figure("steered", figures.against_dpo(steered, "reward", "Rating ÷ DPO's", True))
+chapter.figure("steered", figures.steered(steered))
 chapter.decide("text-claims", claims.TEXT)
 chapter.decide("behaviour-claims", claims.BEHAVIOUR)
 headings = {"kl": "KL", "reward": "Rating", "wins": "Win rate", "length": "Length"}
-table = overview(steered, headings | {"agreement": "Test pairs ordered rightly"}, by="dataset")
-chapter.table("steered-table", table.rename_axis(["Labels", "Method"]))
-chapter.table("searches", searches, ".2g")
-chapter.quote(
-    ",", **prompts, **tuning, seeds=seeds, search_seeds=search_seeds, top_k=sampling["top_k"]
-)
+headings |= {"agreement": "Test pairs ordered rightly"}
+chapter.table("steered-table", overview(steered, headings))
+chosen = searches.groupby(["Setting", "Method"], sort=False).Chosen.agg(["min", "median", "max"])
+chapter.table("searches", chosen.set_axis(["Least chosen", "Median", "Greatest"], axis=1), ".2g")
+chapter.table("responses", responses, ".2f")
+chapter.quote(",", **prompts, **tuning, seeds=seeds, top_k=sampling["top_k"], shown=study.SHOWN)
 chapter.quote(
     model=models[0].name,
     prompt_tokens=sampling["prompt_tokens"],
     response_tokens=sampling["longest"],
 )
 chapter.quote(".0%", labeller=checks.labeller[0], judge=checks.judge[0])
-clean = steered[steered.dataset == "clean"]
-ratings = {name: level(clean, "reward", name) for name in ("Reference", "DPO")}
+ratings = {name: level(steered, "reward", name) for name in steered.method.unique()}
 chapter.quote(
     ".2f",
     before=checks.before[0],
     after=checks.after[0],
-    reference_rating=ratings["Reference"].mean,
-    dpo_rating=ratings["DPO"].mean,
+    **{f"{name.lower()}_rating": rating.mean for name, rating in ratings.items()},
 )
 
 # %% [markdown]
 # ```{glue:figure} steered
 # :name: alignment-fig-steered
-# :alt: The judge's rating under the reference and seven methods, relative to DPO's, with clean and with noisy labels.
+# :alt: The judge's rating under the reference and three methods, relative to DPO's.
 #
-# Every method makes the reviews more positive than the reference's, and the losses for pairs differ little among
-# themselves. *Behaviour* imitates the winners under a score that uses a learned merit for each token, as the next
+# Every method makes the reviews more positive than the reference's, and the learned score is close to
+# DPO. *Behaviour* imitates the winners under a score that uses a learned merit for each token, as the next
 # section explains. Lines are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
 # ```{glue} text-claims
 # ```
 #
-# On clean labels DPO raises the rating from {glue:text}`reference_rating` to {glue:text}`dpo_rating`. The learned score
-# does about the same. With noisy labels it is ahead. That verdict is *small*: the interval lies above zero, but the
-# estimate falls short of the least gain that would matter.
+# DPO raises the rating from {glue:text}`reference_rating` to {glue:text}`dpo_rating`, and the learned score to
+# {glue:text}`learned_rating`. The labels are the classifier's own, with none swapped, and as in the listed
+# language there is then little to learn. An effect so near the margin makes the verdict a close call.
 #
-# **Treat that lead as unconfirmed.** These intervals leave out the luck of the sampled responses and of the search, and
-# both change with a processor's rounding. On another processor, the same code and seeds gave *inconclusive* with noisy
-# labels, and *negligible* with clean ones.
+# Here is what that looks like. These are the first {glue:text}`shown` test prompts of the first seed, whatever came of
+# them. A prompt is the first {glue:text}`prompt_tokens` tokens of the text, and *Reference* is the model before tuning.
+# The policies share their random numbers, so two of them differ only where tuning changed a token's odds enough.
+#
+# ```{glue} responses
+# ```
 #
 # ````{dropdown} The numbers, and the searches
 # The *win rate* is how often a policy's answer is rated above the reference's, from the same random numbers. A tie
@@ -318,9 +335,9 @@ chapter.quote(
 # ```{glue} behaviour-claims
 # ```
 #
-# Both claims concern clean labels. There the merits help, by barely enough to matter, and bring supervised tuning to
-# about DPO's rating
-# ({numref}`alignment-fig-steered`). Here they do so with noisy labels too, but on the other processor they did not.
+# The merits raise the rating from {glue:text}`supervised_rating` to {glue:text}`behaviour_rating`, which is about DPO's
+# ({numref}`alignment-fig-steered`). That gain is close to the least that would matter, so read *supported* and *small*
+# alike here.
 #
 # (alignment-agreement)=
 # ## Does the learned utility agree with the data?
@@ -335,17 +352,17 @@ chapter.decide("agreement-claims", claims.AGREEMENT)
 chapter.quote(simpo_margin=objectives.SIMPO_MARGIN)
 chapter.finish(
     kernel_total_variation=level(imitated, "distance", "Kernel, sampled"),
-    dpo_share_clean=level(listed[listed.dataset == "clean"], "share", "DPO"),
-    dpo_share_noisy=level(listed[listed.dataset == "noisy"], "share", "DPO"),
-    dpo_rating_ratio=ratio(clean, "reward", "DPO", "Reference"),
+    dpo_share_clean=shares["clean"],
+    dpo_share_noisy=shares["noisy"],
+    dpo_rating_ratio=ratio(steered, "reward", "DPO", "Reference"),
 )
 
 # %% [markdown]
 # ```{glue:figure} pulls
 # :name: alignment-fig-utility
-# :alt: The gradient of four losses against the margin. DPO's stays high for very negative margins, while Brier's and the one learned from noisy labels fall.
+# :alt: The gradient of five losses against the margin. DPO's stays high for very negative margins, while Brier's and those learned from wrong labels fall.
 #
-# Learned from noisy labels, the score pulls less on pairs that the policy finds very unlikely, which are often the
+# Learned from wrong labels, the score pulls less on pairs that the policy finds very unlikely, which are often the
 # swapped ones. DPO pulls hardest on just those. The pull is the slope of the loss, and the learned scores are means
 # over the listed worlds.
 # ```
@@ -369,8 +386,7 @@ chapter.finish(
 # On harmlessness, DPO and the other proper scores of pairs learn a little: they beat a coin, and the rule that the
 # shorter reply wins. That rule too sees only the shortened replies, so two long ones tie and count as half. The learned
 # score does no better than DPO. Imitating the winners learns nothing, and nor does SimPO. On instructions no method
-# beats a coin, so that set is too small, or too hard for this model, to rank them. No label is swapped here, so robust
-# DPO is the same as DPO.
+# beats a coin, so that set is too small, or too hard for this model, to rank them.
 #
 # ## What this shows, and what it does not
 #
@@ -384,9 +400,10 @@ chapter.finish(
 # - The proposal gives no algorithm. The scores of sentences, the family and both ways of learning are our reading.
 # - DPO's authors train all the weights of a larger model, and trace a whole curve of reward against KL. We train an
 #   adapter, and scale it to one KL.
+# - On the reviews we run only the methods that a claim compares. IPO and SimPO are in the other two experiments.
 # - SimPO's margin $\gamma$ is fixed at {glue:text}`simpo_margin`. A search of it might serve SimPO better.
 # - The seeds of the sentiment experiment share one reference and one pool of responses. They differ in its split, the
-#   swapped labels, the batches and the new prompts, so their intervals leave out the luck of the pool.
+#   searches, the batches and the new prompts, so their intervals leave out the luck of the pool.
 #
 # ## Claims
 #

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from calibthesis.pipeline.claims import Claim, Of, Role
+from calibthesis.pipeline.claims import Claim, Of
 
 _claim = partial(Claim, source="Thesis §3.2.2.2", recipe="ours")
 _listed_claim = partial(
@@ -18,35 +18,13 @@ _text_claim = partial(
     figure="alignment-fig-steered",
     setting="For an adapter on a small GPT-2, at equal KL",
     replicate="seed",
+    margin=0.03,
 )
-_BEATS = "A utility learned from {} preferences aligns {} better than {}."
+_rating_claim = partial(_text_claim, ratio=True)
+_OURS = "Ours, for Thesis §3.2.2.2"
 _POINT_2 = "Thesis §3.2.2.2, point 2"
-
-
-def _share_claim(suffix: str, labels: str, rival: str) -> Claim:
-    return _listed_claim(
-        id=f"alignment-learned-beats-dpo-{labels}{suffix}",
-        role="detail",
-        statement=_BEATS.format(labels, "a simulated policy", rival),
-        where={"dataset": labels},
-        first=Of("the learned score's share of the possible gain", "Learned", "share"),
-        second=Of(f"{rival}'s", rival, "share"),
-        margin=0.03,
-    )
-
-
-def _rating_claim(id: str, role: Role, statement: str, labels: str, first: Of, second: Of) -> Claim:
-    return _text_claim(
-        id=id,
-        role=role,
-        statement=statement,
-        where={"dataset": labels},
-        first=first,
-        second=second,
-        ratio=True,
-        margin=0.03,
-    )
-
+_BEHAVIOUR = Of("the judge's rating under that utility", "Behaviour", "reward")
+_DPO = Of("that under DPO", "DPO", "reward")
 
 SENTENCES = [
     _claim(
@@ -57,8 +35,8 @@ SENTENCES = [
         table="sentences",
         figure="alignment-fig-sentences",
         setting="In the listed language",
-        first=Of("a quarter of the starting distance from the target", method, "quarter"),
-        second=Of("the distance that is left", method, "distance"),
+        first=Of("the distance that we allowed", method, "quarter"),
+        second=Of("the distance left after training", method, "distance"),
         margin=0.01,
         replicate="world",
     )
@@ -69,45 +47,53 @@ SENTENCES = [
     ]
 ]
 LISTED = [
-    _share_claim("", "clean", "DPO"),
-    _share_claim("", "noisy", "DPO"),
-    _share_claim("-ipo", "noisy", "IPO"),
-    _share_claim("-robust", "noisy", "Robust DPO"),
+    _listed_claim(
+        id=f"alignment-learned-beats-dpo-{labels}",
+        role="detail",
+        source=_OURS,
+        statement=f"A learned utility aligns a simulated policy better than DPO when {words}.",
+        where={"dataset": labels},
+        first=Of("the learned score's share of the possible gain", "Learned", "share"),
+        second=Of("DPO's", "DPO", "share"),
+        margin=0.03,
+    )
+    for labels, words in [
+        ("noisy", "labels are swapped at random"),
+        ("outlying", "the clearest pairs are mislabelled"),
+    ]
 ]
 TEXT = [
     _rating_claim(
-        f"alignment-learned-beats-dpo-on-text{suffix}",
-        "headline",
-        _BEATS.format(labels, "a real model", "DPO"),
-        labels,
-        Of("the judge's rating under the learned score", "Learned", "reward"),
-        Of("that under DPO", "DPO", "reward"),
-    )
-    for suffix, labels in [("", "clean"), ("-noisy", "noisy")]
+        id="alignment-learned-beats-dpo-on-text",
+        source=_OURS,
+        statement="A utility learned from the preferences aligns a real model better than DPO.",
+        first=Of("the judge's rating under the learned score", "Learned", "reward"),
+        second=_DPO,
+    ),
+    _rating_claim(
+        id="alignment-dpo-beats-reference",
+        role="detail",
+        source="Ours, as a control",
+        statement="Tuning by DPO makes the reviews more positive.",
+        first=Of("the judge's rating under DPO", "DPO", "reward"),
+        second=Of("that under the reference", "Reference", "reward"),
+    ),
 ]
 BEHAVIOUR = [
     _rating_claim(
-        f"alignment-behaviour-{name}",
-        "headline" if rival == "Supervised" else "detail",
-        statement,
-        "clean",
-        Of("the judge's rating under that utility", "Behaviour", "reward"),
-        Of(f"that under {words}", rival, "reward"),
-    )
-    for name, rival, words, statement in [
-        (
-            "can-be-encoded",
-            "Supervised",
-            "the log score",
-            "A learned utility over tokens can encode a wanted behaviour.",
-        ),
-        (
-            "beats-dpo",
-            "DPO",
-            "DPO",
-            "A utility that encodes the behaviour aligns a model better than DPO.",
-        ),
-    ]
+        id="alignment-behaviour-can-be-encoded",
+        statement="A learned utility over tokens can encode a wanted behaviour.",
+        first=_BEHAVIOUR,
+        second=Of("that under the log score", "Supervised", "reward"),
+    ),
+    _rating_claim(
+        id="alignment-behaviour-beats-dpo",
+        role="detail",
+        source=_OURS,
+        statement="A utility that encodes the behaviour aligns a model better than DPO.",
+        first=_BEHAVIOUR,
+        second=_DPO,
+    ),
 ]
 AGREEMENT = [
     _listed_claim(
@@ -127,7 +113,6 @@ AGREEMENT = [
         source=_POINT_2,
         statement="On real text, the implied reward orders new pairs better than chance.",
         figure="alignment-agreement",
-        where={"dataset": "clean"},
         first=Of("the share of test pairs ordered as labelled", "Learned", "agreement"),
         second=Of("a half", constant=0.5),
         margin=0.005,

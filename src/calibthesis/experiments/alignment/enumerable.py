@@ -18,6 +18,9 @@ from calibthesis.scoring import Brier, Shannon
 LETTERS, LONGEST = 3, 5
 STOP, PADDING = LETTERS, -100
 TOKENS = LETTERS + 1
+# The share of labels that is swapped: at random if noisy, and in the clearest pairs if outlying.
+LABELS = {"clean": 0.0, "noisy": 0.2, "outlying": 0.05}
+_RATE = 0.15
 
 
 class World:
@@ -62,29 +65,33 @@ class World:
         gains, kls = self.gain_and_kl(self.optimal(torch.logspace(2, -1.5, 400)[:, None]))
         return np.interp(np.sqrt(kl.clip(0)), np.sqrt([0, *kls]), [0, *gains])
 
-    def pairs(self, count: int, noise: float, rng: np.random.Generator) -> Tensor:
-        """Winners and losers by the Bradley–Terry model, with a share ``noise`` then swapped."""
+    def pairs(self, count: int, labels: str, rng: np.random.Generator) -> Tensor:
+        """Winners and losers by the Bradley–Terry model, with some swapped as ``LABELS`` says."""
         p = self.reference.double().softmax(-1).numpy()
         drawn = torch.from_numpy(rng.choice(len(p), (2, count), p=p))
-        first = (self.reward[drawn[0]] - self.reward[drawn[1]]).sigmoid().numpy()
-        kept = (rng.random(count) < first) != (rng.random(count) < noise)
+        gaps = self.reward[drawn[0]] - self.reward[drawn[1]]
+        kept = rng.random(count) < gaps.sigmoid().numpy()
+        order = np.argsort(-gaps.abs().numpy(), kind="stable")
+        swapped = order if labels == "outlying" else rng.permutation(count)
+        kept[swapped[: round(LABELS[labels] * count)]] ^= True
         return drawn.where(torch.from_numpy(kept), drawn.flip(0))
 
 
 def preferences(
-    methods: Sequence[str], betas: Sequence[float], count: int, noise: float, steps: int, seed: int
+    methods: Sequence[str], betas: Sequence[float], count: int, labels: str, steps: int, seed: int
 ) -> dict[str, Any]:
     """The exact scores of a policy for each method and β, and the learned mixture's weights."""
     world = World(seed)
-    pairs = world.pairs(count, noise, generator(seed, "pairs"))
+    pairs = world.pairs(count, labels, generator(seed, "pairs"))
     gaps = (world.transition_counts[pairs[0]] - world.transition_counts[pairs[1]]).numpy()
     weights = learn_mixture(gaps[count // 4 :], gaps[: count // 4], 1e-3, "cpu")
     tables = []
     for method in methods:
         policies = _minimise(
-            _pair_loss(world, objective(method, 1, weights, noise), pairs, betas),
+            _pair_loss(world, objective(method, 1, weights), pairs, betas),
             world.start.repeat(len(betas), 1, 1),
             steps,
+            _RATE,
         )
         log_prob = world.log_prob(policies)
         gain, kl = world.gain_and_kl(log_prob)
@@ -97,7 +104,7 @@ def preferences(
 def _pair_loss(
     world: World, loss: Callable[..., Tensor], pairs: Tensor, betas: Sequence[float]
 ) -> Callable[[Tensor], Tensor]:
-    """The summed loss of one policy per β. Margins are linear in β, so it scales the inputs."""
+    """The summed loss of one policy per β. β scales the inputs, as it does a margin."""
     scale = torch.tensor(betas)[:, None]
     reference = (scale * world.reference)[:, pairs].unbind(1)
     lengths = world.lengths.expand(len(betas), -1)[:, pairs].unbind(1)
@@ -148,7 +155,9 @@ def fit_sentence_score(method: str, count: int, steps: int, seed: int) -> dict[s
 
     gram = kernel(world.sentences[:, None], world.sentences)
     loss = exact if method == "Kernel, exact" else sampled if "Kernel" in method else summed
-    p = world.log_prob(_minimise(loss, world.start.clone(), steps)).exp()
+    # Gradients from samples are noisy, so they need smaller steps, and more of them.
+    schedule = (3 * steps, _RATE / 5) if loss is sampled else (steps, _RATE)
+    p = world.log_prob(_minimise(loss, world.start.clone(), *schedule)).exp()
     return {
         "distance": float((p - target).abs().sum() / 2),
         "quarter": float((world.reference.exp() - target).abs().sum() / 8),
@@ -157,10 +166,10 @@ def fit_sentence_score(method: str, count: int, steps: int, seed: int) -> dict[s
     }
 
 
-def _minimise(loss: Callable[[Tensor], Tensor], policy: Tensor, steps: int) -> Tensor:
+def _minimise(loss: Callable[[Tensor], Tensor], policy: Tensor, steps: int, rate: float) -> Tensor:
     optimiser = torch.optim.Adam([policy.requires_grad_()], fused=True)
     for step in range(steps):
-        optimiser.param_groups[0]["lr"] = 0.15 * (1 - step / steps)
+        optimiser.param_groups[0]["lr"] = rate * (1 - step / steps)
         optimiser.zero_grad()
         loss(policy).backward()
         optimiser.step()

@@ -52,7 +52,9 @@ def agreements(
         for k in range(folds)
     }
     splits[seed + folds] = tuning.Pairs(rows(first), rows(validation))
-    adapters, scores = tuning.tune(run, pool, splits, [seed + folds], recipe).adapters, []
+    searched_on = dict.fromkeys(range(seed, seed + folds), seed + folds)
+    adapters = tuning.tune(run, pool, splits, searched_on, tuning.METHODS, recipe).adapters
+    scores = []
     for k, test in enumerate(map(rows, tests)):
         shares = {m: tuning.agreement(pool, adapters[m, seed + k], test) for m in tuning.METHODS}
         shares["The shorter wins"] = (

@@ -10,39 +10,30 @@ from calibthesis._checks import Array
 from calibthesis.language import BetaMixture, dpo_loss, learn_preference_utility, simpo_loss
 from calibthesis.scoring import Utility
 
-METHODS = ("Supervised", "SimPO", "IPO", "Robust DPO", "DPO", "Brier", "Learned")
+METHODS = ("Supervised", "SimPO", "IPO", "DPO", "Brier", "Learned")
 ORDERS = (0, 1, 2, 4)
 SIMPO_SCALE, SIMPO_MARGIN = 10, 1  # SimPO divides by length, so it needs a larger β
 
 Pair = Sequence[Tensor]  # the winners' values, then the losers'
 
 
-def objective(
-    method: str, beta: float, learned: Array, noise: float
-) -> Callable[[Pair, Pair, Pair], Tensor]:
-    """A method's loss, of the policy's and the reference's log probabilities and the lengths.
-
-    Robust DPO alone is told the share of labels that were swapped. IPO's τ is a quarter of β, which
-    gives it DPO's slope and curvature at a margin of zero.
-    """
+def objective(method: str, beta: float, learned: Array) -> Callable[[Pair, Pair, Pair], Tensor]:
+    """A method's loss, of the policy's and the reference's log probabilities and the lengths."""
     if method == "Supervised":
         return lambda policy, _, lengths: -policy[0].sum() / lengths[0].sum()
     if method == "SimPO":
         settings: dict[str, Any] = {"beta": SIMPO_SCALE * beta, "gamma": SIMPO_MARGIN}
         return lambda policy, _, lengths: simpo_loss(*policy, *lengths, **settings)
     if method == "IPO":
-        return lambda policy, reference, _: (
-            ((beta * (policy[0] - reference[0] - policy[1] + reference[1]) - 2) ** 2).mean() / 8
-        )
+        return partial(_ipo_loss, beta)
     loss = partial(dpo_loss, beta=beta, G=preference_utility(method, learned))
-    if method == "Robust DPO":
-
-        def robust(policy: Pair, reference: Pair, _: Pair) -> Tensor:
-            swapped = loss(*policy[::-1], *reference[::-1])
-            return ((1 - noise) * loss(*policy, *reference) - noise * swapped) / (1 - 2 * noise)
-
-        return robust
     return lambda policy, reference, _: loss(*policy, *reference)
+
+
+def _ipo_loss(beta: float, policy: Pair, reference: Pair, lengths: Pair) -> Tensor:
+    """(h − 1 / 2β)², where h is the winner's log π / π₀ per token less the loser's, as in TRL."""
+    winner, loser = ((p - r) / n for p, r, n in zip(policy, reference, lengths, strict=True))
+    return (winner - loser - 1 / (2 * beta)).square().mean()
 
 
 def preference_utility(method: str, learned: Array) -> Utility:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -94,17 +95,18 @@ def respond(protocol: Protocol, prompts: Array, seed: int) -> tuple[Responses, A
 def evaluate(
     protocol: Protocol, prompts: Array, policies: dict[Any, Adapter], seed: int
 ) -> dict[Any, pd.DataFrame]:
-    """The reward, KL and length of each policy's responses. The key ``None`` is the reference."""
+    """Each policy's responses: text, reward, KL and length. The key ``None`` is the reference."""
     device = resolve_device(protocol.device)
     table = torch.tensor(embedding_table(protocol.model), device=device)
     adapters = {None: None} | {key: deepcopy(a).to(device) for key, a in policies.items()}
     sampled = _generate(protocol, prompts, list(adapters.values()), generator(seed, "test"))
-    texts = [text for responses in sampled for text in _texts(protocol, prompts, responses)]
-    rewards = judge_ratings(protocol, texts).reshape(len(sampled), -1)
+    texts = [_texts(protocol, prompts, responses) for responses in sampled]
+    rewards = judge_ratings(protocol, list(chain(*texts))).reshape(len(sampled), -1)
     tables = {}
-    for (key, adapter), responses, reward in zip(adapters.items(), sampled, rewards, strict=True):
-        kl = 0.0 if adapter is None else adapter.kl(responses, table).cpu()
-        tables[key] = pd.DataFrame({"reward": reward, "kl": kl, "length": responses.lengths.cpu()})
+    for i, (key, adapter) in enumerate(adapters.items()):
+        kl = 0.0 if adapter is None else adapter.kl(sampled[i], table).cpu()
+        columns = {"reward": rewards[i], "kl": kl, "length": sampled[i].lengths.cpu()}
+        tables[key] = pd.DataFrame({"text": texts[i]} | columns)
     return tables
 
 

@@ -83,8 +83,10 @@ class Adapter(nn.Module):
         return (reference + (features * gates[..., None, :]).sum(-1)).log_softmax(-1)
 
     def log_probs(self, responses: Responses, table: Tensor) -> Tensor:
-        features = (table @ self.up).index_select(0, responses.candidates.flatten())
-        features = features.unflatten(0, responses.candidates.shape)
+        # One rank at a time: torch is several times slower on a matrix of so few columns.
+        rows = responses.candidates.flatten().long()
+        by_rank = torch.stack([(table @ column).gather(0, rows) for column in self.up.T])
+        features = by_rank.T.unflatten(0, responses.candidates.shape)
         return self(responses.hidden, features, responses.reference)
 
     @torch.no_grad()

@@ -1,5 +1,6 @@
 """The studies of the chapter on alignment. Each returns tidy rows."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,12 +16,14 @@ from calibthesis._random import generator
 from calibthesis.data.pretrained import Pretrained
 from calibthesis.data.text import load_documents, load_sentences
 from calibthesis.experiments.alignment import enumerable, objectives, sentiment, steering, tuning
+from calibthesis.experiments.alignment.enumerable import LABELS
 from calibthesis.experiments.alignment.sentiment import DRAWS, Protocol
 from calibthesis.experiments.shared.search import search_table
 from calibthesis.experiments.shared.trials import Key, Replicate, Run, run_one
 from calibthesis.pipeline.estimates import tidy
 
-LABELS = {"clean": 0.0, "noisy": 0.2}  # the share that is swapped
+TEXT_METHODS = ("Supervised", "Behaviour", "DPO", "Learned")
+SHOWN = 4  # prompts whose responses are stored
 HELD_OUT = 0.15  # of the prompts for validation, and as many for testing
 SENTENCE_SCORES = (
     "Sum of log scores",
@@ -54,12 +57,11 @@ def listed(
 ) -> dict[str, pd.DataFrame]:
     """Each method's scores at the KL nearest to one nat, and the mean learned mixtures.
 
-    The methods ``clean`` and ``noisy`` hold the weight that each world learned for the log score.
+    The data set ``all`` has, for each kind of labels, the weight learned for the log score.
     """
     fit = partial(enumerable.preferences, objectives.METHODS, betas, count)
     trials = {
-        Replicate(n, k): partial(fit, LABELS[n], steps, seed + k)
-        for n, k in product(LABELS, range(worlds))
+        Replicate(n, k): partial(fit, n, steps, seed + k) for n, k in product(LABELS, range(worlds))
     }
     fits, scores = run("listed preferences", trials), []
     for (labels, k), result in fits.items():
@@ -69,7 +71,7 @@ def listed(
                 name: np.interp(1, rows.kl, rows[name]) for name in ("kl", "share", "correlation")
             }
             scores.append((labels, method, k, at_one_nat))
-        scores.append(("both", labels, k, {"on_log": result["weights"][0]}))
+        scores.append(("all", labels, k, {"on_log": result["weights"][0]}))
     mixtures = {n: np.mean([fits[n, k]["weights"] for k in range(worlds)], 0) for n in LABELS}
     return {"listed": tidy(scores), "mixtures": pd.DataFrame(mixtures)}
 
@@ -106,20 +108,18 @@ def prepare(
     return Prepared(protocol, pool, np.concatenate(ratings), prompts[cuts[1] :], checks)
 
 
-def pairs(ratings: Array, noise: float, seed: int) -> tuple[tuning.Pairs, Array]:
-    """Training and validation pairs, with a share ``noise`` swapped, and clean test pairs."""
-    rows, rng = np.arange(len(ratings)).reshape(-1, DRAWS), generator(seed, "pairs")
+def pairs(ratings: Array, seed: int) -> tuple[tuning.Pairs, Array]:
+    """Training and validation pairs, and test pairs, which are the same for every seed."""
+    rows = np.arange(len(ratings)).reshape(-1, DRAWS)
     held = round(HELD_OUT * len(rows))
-    rest = rng.permutation(rows[held:])
+    rest = generator(seed, "pairs").permutation(rows[held:])
 
-    def ordered(part: Array, swapped: float) -> Array:
+    def ordered(part: Array) -> Array:
         both = part[:, list(combinations(range(DRAWS), 2))].reshape(-1, 2).T
         first, second = ratings[both]
-        kept = (first > second) != (rng.random(len(first)) < swapped)
-        return np.where(kept, both, both[::-1])[:, first != second]
+        return np.where(first > second, both, both[::-1])[:, first != second]
 
-    train, validation = ordered(rest[held:], noise), ordered(rest[:held], noise)
-    return tuning.Pairs(train, validation, noise), ordered(rows[:held], 0)
+    return tuning.Pairs(ordered(rest[held:]), ordered(rest[:held])), ordered(rows[:held])
 
 
 def steered(
@@ -130,49 +130,47 @@ def steered(
     counts: Mapping[str, int],
     settings: Mapping[str, Any],
     seeds: int,
-    search_seeds: int,
     seed: int,
     device: str,
 ) -> dict[str, pd.DataFrame]:
-    """Each method's test scores, its searches, and the checks of :func:`prepare`.
+    """Each method's test scores and searches, the checks of :func:`prepare`, and some responses.
 
     ``models`` are the policy, the labeller and the judge. A seed's policies share random numbers.
+    Each seed has a search of its own, so that the spread of the seeds includes the searches' luck.
     """
     options: dict[str, Any] = {**sampling, "device": device}
     text = prepare(run, name, Protocol(*models, **options), counts, seeds)
+    splits = {s: pairs(text.ratings, s)[0] for s in range(seed, seed + seeds)}
     recipe = tuning.Recipe(**settings, device=device)
-    test_seeds, tuning_seeds = (
-        range(seed, seed + seeds),
-        range(seed + 1000, seed + 1000 + search_seeds),
-    )
-    tuned = {
-        labels: tuning.tune(
-            run,
-            text.pool,
-            {s: pairs(text.ratings, noise, s)[0] for s in (*test_seeds, *tuning_seeds)},
-            tuning_seeds,
-            recipe,
-        )
-        for labels, noise in LABELS.items()
-    }
+    tuned = tuning.tune(run, text.pool, splits, {s: s for s in splits}, TEXT_METHODS, recipe)
     trials = {}
-    for s, prompts in zip(test_seeds, np.split(text.unseen, seeds), strict=True):
-        policies = {(n, m): tuned[n].adapters[m, s] for n, m in product(LABELS, tuning.METHODS)}
+    for s, prompts in zip(splits, np.split(text.unseen, seeds), strict=True):
+        policies = {method: tuned.adapters[method, s] for method in TEXT_METHODS}
         trials[s] = partial(sentiment.evaluate, text.protocol, prompts, policies, s)
+    answers, test = run("answers", trials), pairs(text.ratings, seed)[1]
     scores: list[Any] = []
-    for s, answers in run("answers", trials).items():
-        reference, test = answers.pop(None), pairs(text.ratings, 0, s)[1]
-        test = test[:, test[0] // DRAWS % seeds == s - seed]  # no two seeds share a test pair
-        scores += [(labels, "Reference", s - seed, reference.mean()) for labels in LABELS]
-        for (labels, method), table in answers.items():
-            wins = (np.sign(table.reward - reference.reward).mean() + 1) / 2
-            agreement = tuning.agreement(text.pool, tuned[labels].adapters[method, s], test)
-            scores.append(
-                (labels, method, s - seed, dict(table.mean(), wins=wins, agreement=agreement))
-            )
-    searches = {(n, *key): tried for n in tuned for key, tried in tuned[n].searches.items()}
+    for k, (s, tables) in enumerate(answers.items()):
+        own = test[:, test[0] // DRAWS % seeds == k]  # no two seeds share a test pair
+        for method, table in tables.items():
+            means = dict(table.mean(numeric_only=True))
+            if method is not None:
+                means["wins"] = (np.sign(table.reward - tables[None].reward).mean() + 1) / 2
+                means["agreement"] = tuning.agreement(text.pool, tuned.adapters[method, s], own)
+            scores.append((name, method or "Reference", k, means))
     return {
         "steered": tidy(scores),
-        "searches": search_table(searches, ["Labels", "Setting", "Method"]),
+        "searches": search_table(tuned.searches, ["Setting", "Method", "Seed"]),
         "checks": pd.DataFrame([text.checks]),
+        "responses": first_responses(answers[seed]),
     }
+
+
+def first_responses(tables: Mapping[str | None, pd.DataFrame]) -> pd.DataFrame:
+    """Every policy's responses to the first prompts, in quotes, with control characters escaped."""
+    rows = [
+        (i + 1, method or "Reference", json.dumps(text, ensure_ascii=False), table.reward[i])
+        for method, table in tables.items()
+        for i, text in enumerate(table.text[:SHOWN])
+    ]
+    shown = pd.DataFrame(rows, columns=["Prompt", "Policy", "Text", "Rating"])
+    return shown.sort_values("Prompt", kind="stable")

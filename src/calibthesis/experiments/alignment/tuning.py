@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from calibthesis.experiments.shared.search import search
 from calibthesis.experiments.shared.trials import Run
 
 METHODS = ("Behaviour", *objectives.METHODS)
+_FIRST_RATE, _FIRST_BETA = 0.06, 0.5  # where the searches start
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,6 @@ class Pairs(NamedTuple):
 
     train: Array
     validation: Array
-    noise: float = 0
 
 
 class Learned(NamedTuple):
@@ -46,39 +47,42 @@ class Learned(NamedTuple):
 
 class Tuned(NamedTuple):
     adapters: dict[tuple[str, int], Adapter]
-    searches: dict[tuple[str, str], pd.Series]
-    learned: dict[int, Learned]
+    searches: dict[tuple[str, str, int], pd.Series]  # by setting, method and seed
 
 
 def tune(
-    run: Run, pool: Pool, pairs: Mapping[int, Pairs], search_seeds: Sequence[int], recipe: Recipe
+    run: Run,
+    pool: Pool,
+    pairs: Mapping[int, Pairs],
+    searched_on: Mapping[int, int],
+    methods: Sequence[str],
+    recipe: Recipe,
 ) -> Tuned:
-    """Adapters by method and seed, at the learning rate and β chosen on ``search_seeds``."""
+    """Adapters by method and seed. The seed ``searched_on[s]`` chooses the settings of seed s."""
     learned = run(
         "utilities", {s: partial(learn, pool, value, recipe.device) for s, value in pairs.items()}
     )
 
-    def trial(call: Any, method: str, beta: float, rate: float, seed: int) -> partial:
+    def trial(call: Any, method: str, seed: int, beta: float, rate: float) -> partial:
         return partial(call, pool, pairs[seed], learned[seed], recipe, method, beta, rate, seed)
 
-    def at_rate(method: str, rate: float, seed: int) -> partial:
-        return trial(validation_loss, method, starts.get(method, 1), rate, seed)
+    def at_rate(key: tuple[str, int], rate: float, _: int) -> partial:
+        return trial(validation_loss, *key, _FIRST_BETA, rate)
 
-    def at_beta(method: str, beta: float, seed: int) -> partial:
-        return trial(validation_loss, method, beta, rates[method].idxmin(), seed)
+    def at_beta(key: tuple[str, int], beta: float, _: int) -> partial:
+        return trial(validation_loss, *key, beta, rates[key].idxmin())
 
-    starts = {method: 0.5 for method in METHODS if method != "Supervised"}
-    rates = search(run, "learning rates", at_rate, dict.fromkeys(METHODS, 0.02), search_seeds, 3)
-    betas = search(run, "β", at_beta, starts, search_seeds, 3)
-    trials = {
-        (m, seed): trial(fit, m, betas[m].idxmin() if m in betas else 1, rates[m].idxmin(), seed)
-        for seed in pairs
-        for m in METHODS
-        if seed not in search_seeds
-    }
+    keys = list(product(methods, sorted(set(searched_on.values()))))
+    rates = search(run, "learning rates", at_rate, dict.fromkeys(keys, _FIRST_RATE), [0], 3)
+    starts = {(method, seed): _FIRST_BETA for method, seed in keys if method != "Supervised"}
+    betas = search(run, "β", at_beta, starts, [0], 3)
+    trials = {}
+    for method, (seed, searched) in product(methods, searched_on.items()):
+        beta = betas[method, searched].idxmin() if (method, searched) in betas else _FIRST_BETA
+        trials[method, seed] = trial(fit, method, seed, beta, rates[method, searched].idxmin())
     by_setting = {"Learning rate": rates, "β": betas}
-    searches = {(name, m): value for name, part in by_setting.items() for m, value in part.items()}
-    return Tuned(run("adapters", trials), searches, learned)
+    searches = {(name, m, s): part[m, s] for name, part in by_setting.items() for m, s in part}
+    return Tuned(run("adapters", trials), searches)
 
 
 def learn(pool: Pool, pairs: Pairs, device: str) -> Learned:
@@ -122,7 +126,7 @@ def fit(
     )
     adapter = Adapter(pool.responses.hidden.shape[-1], recipe.rank, seed).to(device)
     optimiser = torch.optim.Adam(adapter.parameters(), fused=True)
-    loss = objectives.objective(method, beta, learned.mixture, pairs.noise)
+    loss = objectives.objective(method, beta, learned.mixture)
     for step in range(recipe.steps):
         rows = pairs.train[:, rng.integers(pairs.train.shape[1], size=recipe.batch)]
         batch = pool.responses[rows[0] if method == "Behaviour" else rows.ravel()].on(device)
