@@ -169,9 +169,9 @@ plots:  # each metric's mean, by method
     template: src/calibthesis/pipeline/curves.json
     x: experts
     y: value
-- results/scoring/tables/map.csv:
+- results/scoring/tables/real.csv:
     template: src/calibthesis/pipeline/curves.json
-    x: rows
+    x: dataset
     y: value
 - results/language/tables/scratch.csv:
     template: src/calibthesis/pipeline/curves.json

@@ -224,23 +224,20 @@ softmoe:
 scoring:
   default:
     device: auto
-    seed: 100
+    seed: 1000
     samples: 20
     grid_side: 150
     datasets: [protein, grid_stability, wine_white, mnist]
     max_rows: null
     rows: 2000  # at most, for training and for validation
-    folds: 10
+    folds: 12
     decays: [0.00001, 0.0001, 0.001, 0.01, 0.1, 1]
     fit_steps: 100
     utility_steps: 20
-    map_datasets: [protein, grid_stability, mnist]
-    map_grid: {width: [0, 4, 32], rows: [200, 800, 3200], asymmetry: [1, 4, 16]}
-    map_folds: 5
-    brier_width: 16
+    width: 16
     likelihood_datasets: [mnist]
     blocks: 10
-    few_rows: 200
+    trusted_rows: 200
     search_steps: 100
     hessian_reach: 14  # the largest log odds at which convexity is tested
   smoke:
@@ -254,23 +251,19 @@ scoring:
     decays: [0.01]
     fit_steps: 2
     utility_steps: 1
-    map_datasets: [wine_white]
-    map_grid: {width: [0, 2], rows: [40, 80], asymmetry: [1, 4]}
-    map_folds: 2
     likelihood_datasets: [wine_white]
     blocks: 2
-    few_rows: 50
+    trusted_rows: 50
     search_steps: 10
     hessian_reach: 4
   full:
     samples: 100
     datasets: [protein, grid_stability, wine_white, wine_red, mnist]
     rows: 10000
+    folds: 20
     fit_steps: 1000
     utility_steps: 100
-    map_grid: {width: [0, 4, 32, 256], rows: [200, 800, 3200, 12800], asymmetry: [1, 2, 4, 16]}
-    map_folds: 20
-    brier_width: 256
+    width: 256
 
 language:
   default:
@@ -328,26 +321,24 @@ language:
 alignment:
   default:
     device: auto
-    seed: 100
-    seeds: 10
-    search_seeds: 2
+    seed: 1000
+    seeds: 15
     model: distilbert/distilgpt2@2290a62682d06624634c1f46a6ad5be0f47f38aa
     classifier: distilbert/distilbert-base-uncased-finetuned-sst-2-english@714eb0fa89d2f80546fda750413ed43d93601a13
     judge: google/flan-t5-small@0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab
     datasets: [movie_reviews]
-    worlds: 40
-    sentence_worlds: 10
+    worlds: 16
+    sentence_worlds: 12
     pairs: 2000
     betas: [0.25, 0.5, 1, 2, 4]
     listed_steps: 200
     sentence_steps: 1000
     sampling: {prompt_tokens: 5, longest: 12, top_k: 50}
-    prompts: {supervised: 1200, pool: 800, test: 100, checked: 400}  # the test is for each seed
+    prompts: {supervised: 1200, pool: 800, test: 200, checked: 400}  # the test is for each seed
     tuning: {rank: 2, steps: 60, batch: 64, budget: 1.5}
   smoke:
     seed: 0
     seeds: 2
-    search_seeds: 1
     model: untrained
     classifier: untrained
     judge: untrained
@@ -362,7 +353,6 @@ alignment:
     tuning: {rank: 2, steps: 2, batch: 4, budget: 0.5}
   full:
     seeds: 20
-    search_seeds: 5
     worlds: 200
     sentence_worlds: 40
     betas: [0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 2.8, 4]

@@ -201,9 +201,8 @@ def alignment(device):
     pairs = tuning.Pairs(*np.arange(40).reshape(2, 2, 10))
     data = pool, pairs, tuning.learn(pool, pairs, device), tuning.Recipe(2, 2, 8, 0.1, device)
     adapters = {method: tuning.fit(*data, method, 1, 0.01, 0) for method in ("DPO", "Behaviour")}
-    return losses, [
-        t.to_numpy(float) for t in sentiment.evaluate(protocol, prompts, adapters, 0).values()
-    ]
+    tables = sentiment.evaluate(protocol, prompts, adapters, 0).values()
+    return losses, [table.drop(columns="text").to_numpy(float) for table in tables]
 
 
 def preferences(device):

@@ -1,8 +1,7 @@
-"""The machinery of the chapters on language and alignment, on a model with random weights."""
+"""The machinery of the chapter on language, on a model with random weights."""
 
 import gzip
 import json
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,14 +12,12 @@ import torch
 from calibthesis.data import text
 from calibthesis.data.fetch import DataError
 from calibthesis.data.pretrained import find_model
-from calibthesis.experiments.alignment import enumerable, human, sentiment, steering, study, tuning
-from calibthesis.experiments.alignment.objectives import objective
 from calibthesis.experiments.language import learning, training
 from calibthesis.experiments.language.corpus import Corpus, Rows, build_corpus
 from calibthesis.experiments.language.measures import measure, steps_to
 from calibthesis.experiments.language.transformer import AdaptedModel, Transformer, last_states
 from calibthesis.experiments.shared.search import search
-from calibthesis.scoring import ConvexSum, ProperLoss, Quadratic, Shannon, WeightedEntropy
+from calibthesis.scoring import ProperLoss, Shannon, WeightedEntropy
 
 pytest.importorskip("transformers")
 MODEL = find_model("untrained")
@@ -139,129 +136,3 @@ def test_a_search_widens_until_the_best_is_inside_and_passes_over_divergence(bes
 
 def test_steps_to_a_loss():
     assert [steps_to({10: 5, 20: 3, 30: 2}, loss) for loss in (4, 1)] == [15, 30]
-
-
-def test_dpo_on_many_pairs_finds_the_optimal_policy():
-    world = enumerable.World(0)
-    assert world.reference.exp().sum().item() == pytest.approx(1, abs=1e-5)
-    (row,) = enumerable.preferences(["DPO"], [2.0], 8000, 0, 100, 0)["policies"].itertuples()
-    assert (row.gain, row.kl) == pytest.approx(
-        np.array(world.gain_and_kl(world.optimal(2))), rel=0.1
-    )
-    assert 0.98 < row.share <= 1.001
-
-
-def test_shared_sampling_stores_what_the_model_gives_on_each_response_alone(rng):
-    model, prompts = MODEL.language_model(), rng.integers(256, size=(6, 3)).repeat(2, 0)
-    still, moved = (steering.Adapter(16, 2, 0) for _ in range(2))
-    moved.up.data.normal_(generator=torch.Generator().manual_seed(0))
-    ends = torch.arange(257) % 4 == 0
-    table = torch.tensor(steering.embedding_table(MODEL))
-    found = steering.sample(model, table, prompts, [still, moved, still], ends, 5, 8, rng)
-    assert torch.equal(found.choice[:12], found.choice[24:])
-    assert not torch.equal(found.choice[:12], found.choice[12:24])
-    for prompt, row in zip(np.tile(prompts, (2, 1)), range(24), strict=True):
-        n = found.lengths[row]
-        tokens = found.candidates[row, range(n), found.choice[row, :n]]
-        assert not ends[tokens[:-1]].any()
-        assert ends[tokens[-1]] or n == 5
-        logits = model(torch.cat([torch.tensor(prompt), tokens])[None]).logits[0, 2:-1]
-        torch.testing.assert_close(found.reference[row, :n], logits.topk(8).values.log_softmax(-1))
-
-
-@pytest.mark.parametrize(("method", "noise"), [("DPO", 0), ("Robust DPO", 0.2)])
-def test_the_expected_loss_is_least_at_the_true_margin(method, noise):
-    margin, zero = torch.tensor([1.3], requires_grad=True), torch.zeros(1)
-    loss, wins = objective(method, 1, None, noise), margin.detach().sigmoid()
-    seen = wins * (1 - noise) + (1 - wins) * noise
-    either = [loss(sides, (zero, zero), None) for sides in ((margin, zero), (zero, margin))]
-    (seen * either[0] + (1 - seen) * either[1]).backward()
-    torch.testing.assert_close(margin.grad, zero)
-
-
-def test_ipo_is_the_parabola_that_touches_dpo():
-    def change(method, margin):
-        loss, zero = objective(method, 0.5, None, 0), torch.zeros(1, dtype=torch.float64)
-        return loss((zero + margin, zero), (zero, zero), None) - loss(*[(zero, zero)] * 3)
-
-    torch.testing.assert_close(change("IPO", 0.02), change("DPO", 0.02), rtol=0, atol=1e-9)
-
-
-def test_the_loss_for_a_behaviour_is_the_librarys_proper_score(rng):
-    log_p, token_reward = (
-        torch.tensor(rng.normal(size=(3, 2, 5))).log_softmax(-1),
-        torch.arange(5.0),
-    )
-    choice = torch.tensor([[0, 4], [2, -1], [3, 1]])
-    winners = steering.Responses(None, torch.arange(5).expand(3, 2, 5), log_p, choice)
-    G = ConvexSum(Shannon(), Quadratic.from_factor(token_reward[:, None]), weights=[1, 0.5])
-    expected = (
-        ProperLoss(G, ignore_index=-1)(log_p, choice)
-        + (token_reward[choice[choice >= 0]] ** 2).mean() / 2
-    )
-    torch.testing.assert_close(tuning.behaviour_loss(winners, log_p, token_reward, 0.5), expected)
-
-
-def test_noise_swaps_a_share_of_the_labels_and_no_prompt_is_in_two_parts(rng):
-    ratings = rng.random(8000)
-    (train, validation, _), test = study.pairs(ratings, 0.2, 0)
-    wrong = [np.mean(np.less(*ratings[part])) for part in (train, validation, test)]
-    assert wrong == pytest.approx([0.2, 0.2, 0], abs=0.03)
-    assert sum(len(np.unique(part // 4)) for part in (train, validation, test)) == 2000
-
-
-@pytest.fixture(scope="module")
-def steerable():
-    """The reward is the number of plain letters in a response."""
-
-    def plain(protocol, texts):
-        return np.array([sum(map(str.isascii, t[2:6])) for t in texts], float)
-
-    with pytest.MonkeyPatch.context() as patch:
-        for rater in ("labeller_ratings", "judge_ratings"):
-            patch.setattr(sentiment, rater, plain)
-        protocol = sentiment.Protocol(MODEL, MODEL, MODEL, 2, 4, 257, "cpu")
-        prompts = np.random.default_rng(0).integers(64, 90, size=(2000, 2))  # lower-case letters
-        responses, ratings = sentiment.respond(protocol, prompts, 0)
-        pool, pairs = steering.gather(MODEL, [responses]), study.pairs(ratings, 0, 0)[0]
-        yield protocol, prompts, (pool, pairs, tuning.learn(pool, pairs, "cpu"))
-
-
-@pytest.mark.parametrize("method", ["Behaviour", "SimPO", "IPO", "DPO", "Learned"])
-def test_training_on_pairs_raises_a_known_reward_and_spends_the_budget(method, steerable):
-    (protocol, prompts, data), beta = steerable, 5 if method == "Behaviour" else 0.5
-    adapter = tuning.fit(*data, tuning.Recipe(1, 15, 128, 1, "cpu"), method, beta, 0.1, 0)
-    tables = sentiment.evaluate(protocol, prompts[:800], {"ours": adapter}, 0)
-    assert tables["ours"].reward.mean() > tables[None].reward.mean() + 0.2
-    assert tables["ours"].kl.mean() == pytest.approx(1, rel=0.15)
-
-
-def test_the_supervised_stage_makes_the_reference_and_leaves_the_model_alone():
-    protocol, windows = (
-        sentiment.Protocol(MODEL, MODEL, MODEL, 2, 2, 8, "cpu"),
-        np.full((160, 4), 70),
-    )
-    weights, losses = sentiment.supervised_fine_tune(protocol, windows)
-    tokens, tuned = torch.tensor(windows), replace(protocol, supervised=weights)
-    found = [p.reference()(tokens, labels=tokens).loss.item() for p in (protocol, tuned)]
-    assert found == pytest.approx(losses, rel=1e-4)
-    assert losses[1] < losses[0]
-
-
-def test_written_responses_are_stored_with_the_models_own_probabilities():
-    model, prompts, responses = MODEL.language_model(), [[1, 2, 3], [4]], [[5], [6, 7, 8, 9]]
-    found = steering.teacher_force(model, prompts, responses, 3, 257)
-    for total, prompt, response in zip(
-        found.total(found.reference), prompts, responses, strict=True
-    ):
-        tokens = torch.tensor([prompt + response[:3]])
-        labels = tokens.where(torch.arange(tokens.shape[1]) >= len(prompt), -100)
-        torch.testing.assert_close(total, -model(tokens, labels=labels).loss * len(response[:3]))
-
-
-def test_every_method_learns_a_plain_human_preference():
-    prompts = [f"Question {i}:" for i in range(30)]
-    pairs = pd.DataFrame({"prompt": prompts, "chosen": " yes", "rejected": " no"})
-    rows = human.agreements(run, "plain", pairs, MODEL, tuning.Recipe(2, 3, 8, 1, "cpu"), 2, 0)
-    shares = rows.groupby("method").value.mean().to_dict()
-    assert shares == dict.fromkeys(tuning.METHODS, 1) | {"The shorter wins": 0}

@@ -59,7 +59,7 @@ _CURVES = {  # tables of tidy rows, and the column along the axis
     "hdr/tables/scales": "targets",
     "decisions/tables/optimisation": "surrogate",
     "softmoe/tables/sizes": "experts",
-    "scoring/tables/map": "rows",
+    "scoring/tables/real": "dataset",
     "language/tables/scratch": "size",
     "alignment/tables/steered": "dataset",
 }
