@@ -9,11 +9,13 @@ stages:
   fetch:  # data.dvc imports the downloads as data/
     cmd: >-
       calibthesis fetch airfoil bakery boston concrete energy grid_stability insurance mnist
-      movie_reviews power protein rf1 wine_red wine_white yacht yaz --out downloads
+      movie_reviews power protein rf1 speeches translations wine_red wine_white yacht yaz --out
+      downloads
     params:
     - src/calibthesis/data/catalogue.yaml: [
       airfoil, bakery, boston, concrete, energy, grid_stability, insurance, mnist,
-      movie_reviews, power, protein, rf1, wine_red, wine_white, yacht, yaz]
+      movie_reviews, power, protein, rf1, speeches, translations, wine_red, wine_white, yacht,
+      yaz]
     outs:
     - downloads: {cache: false}
 
@@ -110,7 +112,7 @@ stages:
 
   language:
     cmd: calibthesis chapter language --profile default --out .
-    deps: [data/movie_reviews]
+    deps: [data/bakery, data/movie_reviews, data/rf1, data/speeches, data/translations]
     params: [language.default, fingerprints.yaml: [language]]
     outs:
     - book/chapters/language.ipynb: *kept
@@ -173,9 +175,9 @@ plots:  # each metric's mean, by method
     template: src/calibthesis/pipeline/curves.json
     x: dataset
     y: value
-- results/language/tables/scratch.csv:
+- results/language/tables/map.csv:
     template: src/calibthesis/pipeline/curves.json
-    x: size
+    x: setting
     y: value
 - results/alignment/tables/steered.csv:
     template: src/calibthesis/pipeline/curves.json

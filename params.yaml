@@ -268,55 +268,53 @@ scoring:
 language:
   default:
     device: auto
-    bfloat16: false  # for the products of training
-    seed: 100
-    seeds: 6
-    search_seeds: 2
-    model: distilbert/distilgpt2@2290a62682d06624634c1f46a6ad5be0f47f38aa
-    datasets: [movie_reviews]
-    documents: 5000
-    context: 32
-    rank: 16
+    seed: 1000
+    seeds: 3
+    datasets: [movie_reviews, speeches]  # the first has the searches and the map, the last the examples
+    documents: 6000
+    held_out: 32768  # tokens, for validation and for each seed's test
+    size: {vocabulary: 8192, width: 64, layers: 2, steps: 1000, batch: 8, context: 32, rate: 0.01, bfloat16: false}
+    sweep: {vocabulary: [1024, 2048], steps: [250, 2500], width: [32, 128]}
+    learning_runs: 9
+    series_datasets: [bakery, rf1]
+    series_seeds: 6
+    series_size: {vocabulary: 1024, steps: 400, rate: 0.006}
+    model: EleutherAI/pythia-70m@a39f36b100fe8a5377810d56c3f4789b9c53ac42
+    tuning_datasets: [translations]
+    tuning_seeds: 5
+    tuning_size: {steps: 30, rate: 0.00001, spare: 20000}
+    tuning_held_out: 4096
     cost_size: [128000, 768, 64]  # vocabulary, width, tokens
-    windows: {batch: 8, validation: 512, test: 1024}  # of `context` tokens; the test is for each seed
-    vocabulary: 1024
-    sizes:
-    - {width: 32, layers: 1, steps: 400}
-    - {width: 64, layers: 2, steps: 600}
-    - {width: 128, layers: 2, steps: 900}
-    learning: {rate: 0.01, runs: 16, horizon: 160}
-    adaptation: {vocabulary: 2048, width: 64, steps: 400, test: 128, rate: 0.003, runs: 10, horizon: 40}
   smoke:
     seed: 0
     seeds: 2
-    search_seeds: 1
+    documents: 12
+    held_out: 64
+    size: {vocabulary: 300, width: 4, layers: 1, steps: 3, batch: 32, context: 8, rate: 0.01, bfloat16: false}
+    sweep: {vocabulary: [260, 280], steps: [2, 4], width: [2, 8]}
+    learning_runs: 2
+    series_datasets: [rf1]
+    series_seeds: 2
+    series_size: {vocabulary: 64, steps: 3, rate: 0.01}
     model: untrained
-    documents: 100
-    context: 16
-    rank: 4
+    tuning_seeds: 2
+    tuning_size: {steps: 2, rate: 0.001, spare: 20}
+    tuning_held_out: 64
     cost_size: [500, 8, 8]
-    windows: {batch: 2, validation: 8, test: 16}
-    vocabulary: 300
-    sizes: [{width: 4, layers: 1, steps: 2}, {width: 8, layers: 1, steps: 4}]
-    learning: {rate: 0.01, runs: 1, horizon: 2}
-    adaptation: {vocabulary: 40, width: 2, steps: 2, test: 16, rate: 0.01, runs: 1, horizon: 2}
   full:
-    bfloat16: true
-    seeds: 24
-    search_seeds: 3
-    datasets: [movie_reviews, tiny_shakespeare, wikitext2_eval]
+    seeds: 6
+    datasets: [movie_reviews, tiny_shakespeare, wikitext2_eval, speeches]
     documents: null
-    context: 64
-    rank: 32
+    held_out: 131072
+    size: {vocabulary: 8192, width: 256, layers: 4, steps: 500, batch: 32, context: 128, rate: 0.003, bfloat16: true}
+    sweep: {vocabulary: [1024, 32768], steps: [125, 1500], width: [64, 768]}
+    learning_runs: 30
+    series_seeds: 12
+    series_size: {vocabulary: 4096, steps: 400, rate: 0.003}
+    tuning_seeds: 12
+    tuning_size: {steps: 120, rate: 0.00001, spare: 1}
+    tuning_held_out: 32768
     cost_size: [128000, 4096, 2048]
-    windows: {batch: 32, validation: 1024, test: 1024}
-    vocabulary: 8192
-    sizes:
-    - {width: 64, layers: 2, steps: 500}
-    - {width: 192, layers: 4, steps: 1500}
-    - {width: 384, layers: 6, steps: 4000}
-    learning: {rate: 0.005, runs: 50, horizon: 100}
-    adaptation: {vocabulary: 8192, width: 768, steps: 1000, test: 256, rate: 0.001, runs: 50, horizon: 50}
 
 alignment:
   default:

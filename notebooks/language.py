@@ -1,334 +1,538 @@
 # %% [markdown]
-# # Does it pay to treat tokens unequally?
+# # A score that knows which tokens are alike
 #
-# A language model trains on the log score, which treats all tokens alike: *movie* for *film* is as wrong as *banana*.
-# Section 3.2.2.1 of the thesis proposal {cite:p}`chung2025proposal` conjectures that a proper score which knows that
-# some tokens matter more, or that some are alike, would train a model faster and to a better end.
+# A language model trains on the log score, or cross-entropy, which treats all tokens alike: *movie* for *film* is as
+# wrong as *banana*. Section 3.2.2.1 of the thesis proposal {cite:p}`chung2025proposal` conjectures that a proper score
+# which knows that some tokens are alike, or matter more, would train a model faster and to a better end.
 #
-# On transformers of up to two layers, and in adapting a small GPT-2, it does not. Scores learned for speed train no
-# faster than the log score, and end no better. What such a score can do is move quality to the tokens that you care
-# about, at a cost to the rest. A low-rank score adds little time, even on a large vocabulary.
+# For small models the first half is right. Scoring the true token's *cluster*, as well as the token, lowers a small
+# transformer's test loss from {glue:text}`log_loss` to {glue:text}`cluster_loss` nats a token. It reaches the log
+# score's final loss {glue:text}`seconds_ratio` times as fast by the clock. **The gain fades as training goes on:** it is
+# {glue:text}`gain_shortest` nats in our shortest run and {glue:text}`gain_longest` in our longest, which is still tiny by
+# the standards of language models. Learning the score's weights adds little, and weighting informative tokens does harm.
 
 # %% tags=["hide-cell"]
+from dataclasses import replace
 
-import matplotlib.pyplot as plt
 import pandas as pd
 import torch
 
 from calibthesis.data.pretrained import find_model
-from calibthesis.experiments.language import claims, corpus, cost, figures, study
-from calibthesis.language import linear_proper_loss, semantic_utility
-from calibthesis.pipeline.estimates import difference, level, overview
+from calibthesis.experiments.language import claims, cost, figures, methods, study
+from calibthesis.experiments.language.methods import CLUSTERS, LEARNED, LOG
+from calibthesis.experiments.language.training import Setting
+from calibthesis.language import ClusterEntropy
+from calibthesis.pipeline.estimates import difference, level, overview, ratio
 from calibthesis.pipeline.report import Chapter
-from calibthesis.scoring import ProperLoss, Shannon
+from calibthesis.scoring import ConvexSum, ProperLoss, Shannon
 
 chapter = Chapter("language")
 
 # %% tags=["parameters"]
 device = chapter.parameters["device"]
-bfloat16 = chapter.parameters["bfloat16"]
 seed = chapter.parameters["seed"]
 seeds = chapter.parameters["seeds"]
-search_seeds = chapter.parameters["search_seeds"]
-model = chapter.parameters["model"]
 datasets = chapter.parameters["datasets"]
 documents = chapter.parameters["documents"]
-context = chapter.parameters["context"]
-rank = chapter.parameters["rank"]
+held_out = chapter.parameters["held_out"]
+size = chapter.parameters["size"]
+sweep = chapter.parameters["sweep"]
+learning_runs = chapter.parameters["learning_runs"]
+series_datasets = chapter.parameters["series_datasets"]
+series_seeds = chapter.parameters["series_seeds"]
+series_size = chapter.parameters["series_size"]
+model = chapter.parameters["model"]
+tuning_datasets = chapter.parameters["tuning_datasets"]
+tuning_seeds = chapter.parameters["tuning_seeds"]
+tuning_size = chapter.parameters["tuning_size"]
+tuning_held_out = chapter.parameters["tuning_held_out"]
 cost_size = chapter.parameters["cost_size"]
-windows = chapter.parameters["windows"]
-vocabulary = chapter.parameters["vocabulary"]
-sizes = chapter.parameters["sizes"]
-learning = chapter.parameters["learning"]
-adaptation = chapter.parameters["adaptation"]
 
 # %% [markdown]
-# ## Scores that tell tokens apart
+# ## Score the cluster too
 #
-# Let the forecast $p$ give a probability to each of $V$ tokens, and let token $y$ come next. Every convex function $G$
-# of $p$, called a *utility*, gives a proper score, by {eq}`eq-scoring-savage`. A higher score is better, and we train
-# on its negative, the *loss*. Shannon's utility, $H = \sum_i p_i \log p_i$, gives the log score. All strictly proper
-# scores are best at the same forecast, the true one. They can differ only in how a model gets there, and in what it
-# gives up when it cannot.
+# A model gives each of $V$ tokens a logit $z_i$, and so a probability $p_i$. When token $y$ comes next, the log score
+# $\log p_y$ pulls on the logits with the gradient
 #
-# The proposal suggests two *asymmetric* families, which change if the tokens are relabelled. The *diagonal* one gives
-# token $i$ a weight $a_i$, so that $G = \sum_i a_i p_i \log p_i$, and scores
+# $$ \frac{\partial \log p_y}{\partial z_i} = \mathbb{1}[i = y] - p_i. $$
 #
-# $$ a_y \log p_y + a_y - a \cdot p. $$ (language-eq-diagonal)
+# One logit rises, and every other falls. So a token learns where it belongs only when it occurs itself, and in a real
+# vocabulary most tokens occur seldom. Now group the tokens into clusters, and let $P_c = \sum_{i \in c} p_i$. Score the
+# forecast also by the probability that it gave to the cluster $c(y)$ of the true token:
 #
-# The familiar weighted cross-entropy drops the last term, and so teaches a model to overstate the favoured tokens. The
-# *low-rank* one gives each token a short vector $E_i$, so that $G = H + \lVert E^\top p \rVert^2$, and scores
+# $$ S(p, y) = w_0 \log p_y + w_1 \log P_{c(y)}, \qquad w_0, w_1 > 0. $$ (language-eq-clusters)
 #
-# $$ \log p_y - \lVert E^\top p - E_y \rVert^2 + \lVert E_y \rVert^2. $$ (language-eq-semantic)
+# The new term is the log score of a coarser forecast, so the truth maximises it, as it does the first term. The sum is
+# therefore *strictly proper*: it aims at the same distribution as the log score, and only takes another road there. Its
+# [utility](scoring.ipynb) is $G(p) = w_0 \sum_i p_i \log p_i + w_1 \sum_c P_c \log P_c$, a case of the proposal's
+# Eq. 3.20. The new term's gradient is
 #
-# If the vectors are embeddings, this charges less for a near miss. Here the next word is *film*. Two forecasts give it
-# the same probability, and put the rest on *movie* or on *banana*. The log score cannot tell them apart.
+# $$ \frac{\partial \log P_{c(y)}}{\partial z_i} = \mathbb{1}[i \in c(y)]\, \frac{p_i}{P_{c(y)}} - p_i, $$
+#
+# which is positive for *every* member of the cluster. Here is that loss by hand, checked against the library's, when the
+# next word is *film*.
 
 # %%
-G = semantic_utility([[1.0, 0.1], [1.0, 0.0], [-1.0, 0.3]])  # film, movie, banana
-p = torch.linspace(0.05, 0.95, 50)
-near, film = torch.stack([p, 1 - p, 0 * p], 1), torch.zeros(50, dtype=torch.long)
+words = ["film", "movie", "picture", "banana", "apple", "pear"]
+cluster = torch.tensor([0, 0, 0, 1, 1, 1])
+logits, y = torch.zeros(6, requires_grad=True), torch.tensor(0)
 
-figure, ax = plt.subplots(figsize=(5, 2.8))
-for name, forecast in {"movie": near, "banana": near[:, [0, 2, 1]]}.items():
-    ax.plot(p, ProperLoss(G, reduction="none")(forecast.log(), film), label=f"The rest on {name}")
-ax.plot(p, ProperLoss(Shannon(), reduction="none")(near.log(), film), "k:", label="Log score")
-ax.set(xlabel="Probability given to film", ylabel="Loss")
-ax.legend()
-chapter.figure("near", figure)
 
-# %% [markdown]
-# ```{glue:figure} near
-# :name: language-fig-near
-# :alt: Three falling curves. With the rest on movie the loss runs parallel to the log score's. With the rest on banana it is far higher when film is thought unlikely.
-#
-# A low-rank score adds a charge for probability on unrelated tokens. The last term of {eq}`language-eq-semantic` lowers
-# both coloured curves alike. It does not depend on the forecast, so it has no effect on training.
-# ```
-#
-# (language-cost)=
-# ## A large vocabulary
-#
-# The proposal points out that a quadratic $G$ on 128,000 tokens has some 16 billion entries, and suggests two ways out.
-# One is the low-rank family. The other is to let $G$ be an *input-convex* network, one that is convex by construction,
-# with a narrow first layer $E$. Both read the forecast only through the short vector $E^\top p$, so no matrix is ever
-# $V \times V$. What remains large is the matrix of logits, tokens by vocabulary. `linear_proper_loss` never holds it
-# whole. It scores a few tokens, adds their gradients to a running total, and forgets them.
+def cluster_loss(logits, y):
+    log_p = logits.log_softmax(0)
+    log_cluster = log_p[cluster == cluster[y]].logsumexp(0)
+    return -(log_p[y] + log_cluster) / 2
 
-# %%
-torch.manual_seed(0)
-hidden, weight, target = torch.randn(64, 8), torch.randn(500, 8), torch.randint(500, (64,))
-G = semantic_utility(weight)
-plain = ProperLoss(G)(hidden @ weight.T, target)
-fused = linear_proper_loss(hidden, weight, target, G, chunk_size=16)
-print(f"plain {plain:.5f}, fused {fused:.5f}")
+
+G = ConvexSum(Shannon(), ClusterEntropy(cluster), weights=[0.5, 0.5])
+print(f"by hand {cluster_loss(logits, y):.5f}, the library {ProperLoss(G)(logits, y):.5f}")
 
 # %% tags=["hide-input"]
-options = {"device": device, "large": True}
-chapter.study("cost", cost.study, cost_size, rank, seeds, **options, timings=["seconds"])
-chapter.decide("cost-claims", claims.COST)
-chapter.quote(",", cost_vocabulary=cost_size[0], cost_width=cost_size[1], rank=rank)
+losses = {LOG: ProperLoss(Shannon()), CLUSTERS: cluster_loss}
+pulls = {name: -torch.autograd.grad(loss(logits, y), logits)[0] for name, loss in losses.items()}
+chapter.figure("pulls", figures.pulls(words, pulls))
 
 # %% [markdown]
-# We time an output layer of width {glue:text}`cost_width` with a vocabulary of {glue:text}`cost_vocabulary`, forward
-# and backward, at rank {glue:text}`rank`.
+# ```{glue:figure} pulls
+# :name: language-fig-pulls
+# :alt: Two bar charts over six words. Under the log score film rises and the five others fall alike. With the clusters, movie and picture no longer fall, and the three fruits do.
 #
-# ```{glue} cost-claims
+# When *film* occurs, the log score pushes *movie* down as hard as *banana*. The cluster's term offsets that, so the
+# similar words gain on the unrelated ones. The forecast starts uniform.
 # ```
 #
-# The [benchmarks](../benchmarks.md) set its memory and time beside torch's own losses. For a Hugging Face model, call
-# `causal_lm_loss(model, G, **batch)` in place of `model(**batch).loss`, or give `ProperLoss(G)` to `Trainer` as its
-# `compute_loss_func`.
+# ## Clusters from the text itself
 #
-# ## Learning a utility for speed
+# Tokens are alike if they follow the same tokens. That can be counted, with no model and no outside knowledge.
 #
-# The [previous chapter's algorithm](scoring.ipynb) looks only at where training ends up. To learn for *speed*, we stop
-# training early, and ask which utility has done best by then.
+# ```{prf:algorithm} A utility from a corpus
+# :label: alg-language-clusters
 #
-# ```{prf:algorithm} Learning a utility for a short run
-# :label: alg-language-learn
-#
-# Repeat {glue:text}`runs` times:
-#
-# 1. Train a new model under $G$ for {glue:text}`horizon` steps of Adam, keeping every step differentiable.
-# 2. Measure the *aim*, such as the log loss, on validation text.
-# 3. Differentiate that through the whole run, and move $G$'s parameters to lower it.
+# 1. Count how often each token stands one and two places after each other token. Turn the counts into *pointwise mutual
+#    information*, the logarithm of a count over what independence would give, and keep its positive part.
+# 2. Reduce each token's row to a short unit vector, by a truncated singular value decomposition.
+# 3. Leave the commonest tokens alone, since they need no help. Cluster the rest by k-means, at three levels from coarse
+#    to fine.
+# 4. Add one term of {eq}`language-eq-clusters` for each level, with equal weights.
 # ```
 #
-# A run sees most tokens too seldom to teach each one a parameter of its own. So we learn a linear function that sets a
-# token's weight, or vector, from three things: how rare it is, whether it tells much about a review's sentiment, and
-# its embedding. The embeddings are those of {glue:text}`model`, cut to {glue:text}`rank` principal components. The
-# weights start equal, and the vectors start at those embeddings, scaled to a length of one half. That is knowledge that
-# the log score does not get.
+# In the library that is `G = corpus_utility(train_ids, vocabulary_size)`, and [the manual](../language-models.md) puts it
+# in a Hugging Face script. Here are some clusters of the middle level, found in presidents' speeches: those of every
+# hundredth token by frequency, whatever they hold. Many tokens are pieces of words, and a dot marks one that continues
+# a word.
 #
-# We encode {glue:text}`documents` film reviews with a vocabulary of {glue:text}`vocabulary` pieces of words, and train
-# transformers of three sizes from scratch, on up to {glue:text}`tokens` tokens. The utilities are learned on the
-# smallest. For each size, every score then searches learning rates on {glue:text}`search_seeds` seeds, on a grid that
-# grows until the best rate is not at its edge. With that rate it is then trained on {glue:text}`seeds` new seeds.
-# Within a seed all scores share their starting weights, batches and test tokens, and no two seeds share a test token.
+# ```{glue} clusters
+# ```
+#
+# ## A lower loss
+#
+# We train a transformer of width {glue:text}`width` and {glue:text}`layers` layers from scratch, with rotary positions and
+# AdamW, for {glue:text}`steps` steps on {glue:text}`tokens` tokens in all. Its vocabulary is {glue:text}`vocabulary`
+# pieces of words, learned by byte-pair encoding. There are two texts: film reviews, and the annual messages of the
+# presidents of the United States. The method was developed on reviews and on source code, and never on the speeches.
+#
+# Each of {glue:text}`seeds` seeds draws its own training text, and has test text of its own, from documents that no run
+# trains on. The clusters are found in just the text that the model reads. Within a seed all methods share that text, and
+# their batches and random weights. Every method searches for its learning rate on validation reviews, until the best one
+# is not at the edge of the grid, and uses it on both texts. Whatever a model trained on, it is judged by its log loss.
+#
+# | Control | What it rules out |
+# |---|---|
+# | Shuffled clusters | That any clusters would do. These have the same sizes, but random members. |
+# | Label smoothing | That the gain comes from merely keeping rare tokens' probabilities up. Its amount is searched too. |
+# | Vector start | That the knowledge is better given some other way. The embeddings and the output layer start from the tokens' vectors, and train on the log score. |
 
 # %% tags=["hide-input"]
-pretrained = find_model(model)
-text = {"documents": documents, "model": pretrained, "context": context, "rank": rank}
-protocol = {"seed": seed, "seeds": seeds, "search_seeds": search_seeds, "bfloat16": bfloat16}
-protocol |= windows | options | {"parts": ["names"]}
-scratch, curves, downstream, searches, texts = chapter.study(
-    "scratch",
-    study.from_scratch,
-    datasets,
-    text,
-    vocabulary,
-    sizes,
-    learning,
-    **protocol,
-    timings=["seconds"],
+usual, protocol = {"usual": Setting(**size)}, study.Protocol(seed, seeds, documents, held_out)
+reviews, options = datasets[0], {"device": device, "large": True}
+rivals = methods.PAIR | methods.CONTROLS
+searches = chapter.study(
+    "searches", study.tune, reviews, usual, rivals, protocol, **options, parts=["methods"]
 )
-chapter.figure("curves", figures.curves(curves))
-chapter.figure("sizes", figures.sizes(scratch))
-chapter.decide("scratch-claims", claims.SCRATCH)
-headings = {"loss": "Log loss", "accuracy": "Accuracy"}
-chapter.table("scratch", overview(scratch[scratch.method != "Champion"], headings, by="size"))
+chosen = {"searches": searches, "protocol": protocol} | options
+everything = rivals | methods.SHORTER
+texts = chapter.study(
+    "texts", study.compare, datasets, usual, everything, **chosen, parts=["names", "methods"]
+)
+weights, learned = chapter.study(
+    "learned", study.learned, datasets, usual, learning_runs, **chosen, parts=["names"]
+)
+clusters, sentences = chapter.study(
+    "examples", study.examples, datasets[-1], usual, methods.PAIR, **chosen
+)
+scratch = chapter.store("scratch", pd.concat([texts[texts.method.isin(rivals)], learned]))
+by_text = dict(iter(scratch.groupby("dataset", sort=False)))
+chapter.figure("texts", figures.gains(by_text))
+chapter.figure("frequency", figures.by_frequency(scratch))
+chapter.decide("text-claims", claims.TEXTS)
+chapter.table("scratch", overview(scratch, {"loss": "Test loss (nats)"}, by="dataset"))
+chapter.table("clusters", figures.cluster_table(clusters))
+chapter.table("sentences", figures.sentence_table(sentences))
+window = size["batch"] * size["context"]
+chapter.quote(",", **{k: size[k] for k in ("width", "layers", "steps", "vocabulary")}, seeds=seeds)
+chapter.quote(",", tokens=size["steps"] * window, learning_runs=learning_runs)
+gain = {name: difference(scratch, "loss", LOG, name) for name in [*rivals, LEARNED]}
 chapter.quote(
-    ",",
-    runs=learning["runs"],
-    horizon=learning["horizon"],
-    vocabulary=vocabulary,
-    seeds=seeds,
-    search_seeds=search_seeds,
+    ".2f",
+    log_loss=level(scratch, "loss", LOG).mean,
+    cluster_loss=level(scratch, "loss", CLUSTERS).mean,
+    gain=gain[CLUSTERS].mean,
+    shuffled_gain=gain["Shuffled clusters"].mean,
+    smoothing_gain=gain["Label smoothing"].mean,
+    start_gain=gain["Vector start"].mean,
+    both_gain=gain["Vector start and clusters"].mean,
 )
-chapter.quote(
-    ",", documents=texts.documents[0], tokens=sizes[-1]["steps"] * windows["batch"] * context
-)
-chapter.quote(model=pretrained.name)
 
 # %% [markdown]
-# ```{glue:figure} curves
-# :name: language-fig-curves
-# :alt: For three sizes, the loss of the diagonal and the low-rank score less the log score's, against the step.
+# ```{glue:figure} texts
+# :name: language-fig-texts
+# :alt: For film reviews and speeches, each method's gain in test loss over the log score. The clusters and the vector start gain much, the two together most, and shuffled clusters and label smoothing little.
 #
-# On film reviews, the low-rank score leads the log score at the first measurement in the two smaller models. Soon
-# afterwards both learned scores trail it. Each curve is a model's log loss less that of the model trained on the log
-# score, in nats a token. It begins a tenth of the way through the run, so later for the largest model. Bands are
-# standard errors over seeds.
+# The clusters lower the test loss on both texts, and add to what a start from the same vectors gives. Further right is
+# better. Lines are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
-# We call a score faster if it needs fewer steps, or seconds, to reach the loss that the log score has halfway through
-# its run. The halfway loss depends much on the learning rate. So when we compare speeds, as in the curves above, all
-# scores train at the log score's best rate. When we compare final losses, each has its own. At each size the verdicts
-# rest on the family that did better in the search. The time spent on learning a utility is not charged. The verdicts
-# divide the log score's steps or seconds by the learned score's, and the figure divides the other way.
+# The clusters gain {glue:text}`gain` nats. Shuffled clusters gain {glue:text}`shuffled_gain` and label smoothing
+# {glue:text}`smoothing_gain`, so it is the knowledge of which tokens are alike that helps. That knowledge can also be
+# put in the starting weights, where it gains {glue:text}`start_gain`. The two together gain {glue:text}`both_gain`, so
+# for a new model, do both. `corpus_vectors` gives the vectors.
 #
-# ```{glue:figure} sizes
-# :name: language-fig-sizes
-# :alt: For three sizes and two learned scores, the steps and the seconds to the halfway loss relative to the log score, and the difference in final loss.
-#
-# At all three sizes the learned scores are slightly slower than the log score, and end with a higher log loss: the
-# diagonal one by enough to matter, and the low-rank one by about the least that would. Further left is better. Lines
-# are 95% intervals, and grey marks changes too small to matter.
+# ```{glue} text-claims
 # ```
 #
-# ```{glue} scratch-claims
+# If the score works as we said, its gain should come from the rare tokens. We sort the test tokens by how often they
+# occurred in training, and split the gain among those bands.
+#
+# ```{glue:figure} frequency
+# :name: language-fig-frequency
+# :alt: The part of the gain that comes from each band of frequency. It is large for tokens seen under a hundred times, and near zero for commoner ones.
+#
+# The gain comes from tokens that the model saw fewer than a hundred times, and common tokens do not pay for it. Both texts
+# are pooled, and lines are 95% intervals.
 # ```
 #
-# The early lead of the low-rank score suggests that outside knowledge of which tokens are alike helps until the model
-# has learned it for itself. Its final deficit is least in the largest model, but these seeds cannot tell a trend from
-# none.
+# A model this small writes nonsense under either loss, and the gain is not one that the eye can see. These are the first
+# seed's models continuing its first test passages, from the same random numbers.
 #
-# The diagonal score starts out *as* the log score, and learning made it worse. We did not test why. The gradient
-# through a short run may be too noisy, or what suits a short run may not suit a longer one. So this is a verdict on our
-# way of learning as well as on the conjecture. The next section shows that the same algorithm does find a gain where
-# there is one.
+# ```{glue} sentences
+# ```
 #
-# ````{dropdown} The test scores, as means ± half their 95% intervals
-# These intervals come mostly from the test text, which differs between seeds. The verdicts compare scores within each
-# seed, on the same text, so their intervals are much narrower.
+# ````{dropdown} The test losses, as means ± half their 95% intervals
+# These intervals come mostly from the test text, which differs between seeds. The verdicts compare methods within each
+# seed, so theirs are much narrower.
 #
 # ```{glue} scratch
 # ```
 # ````
 #
-# ## Learning a utility for a downstream cost
+# ## Sooner, by the clock
 #
-# A user may care for something other than the likelihood. We take two such aims, on the model of middle size.
-#
-# - *Important tokens* are those that say most about a review's sentiment, up to {glue:text}`share` of the text. They
-#   are pieces of words, such as {glue:text}`examples`. The aim charges the log loss whenever one of them occurs. That
-#   alone would reward a model for overstating them, so at every position it also charges the probability given to them
-#   all. Up to a constant, this is the loss of {eq}`language-eq-diagonal`, with a weight of 1 on important tokens and 0
-#   on the rest. We divide it by the number of times that they occur.
-# - *Near guesses.* The model guesses the token that it expects to lie nearest the true one. The aim is their distance,
-#   one less the cosine of those short embeddings, over all tokens.
-#
-# The first aim suits the diagonal family, and the second the low-rank one. We *learn* that family for the aim, by
-# {prf:ref}`alg-language-learn`, on the smallest model. A guess has no useful gradient, so for the second aim learning
-# uses a smooth substitute: the squared distance from the forecast's mean embedding to the true token's. We also *write*
-# a utility down, with no learning. It is Shannon's, plus a multiple of the diagonal utility with those weights of 1 and
-# 0, or of the low-rank one with the embeddings as its vectors. We search for the best multiple. The log score too
-# chooses its learning rate by the aim.
+# How soon do the clusters reach the loss at which the log score ends? A curve from one run would mislead, since the
+# learning rate decays and much of the progress comes at the end. So we train whole runs of several lengths, and
+# interpolate between their final losses. All of them use the same clusters.
 
 # %% tags=["hide-input"]
-chapter.figure("downstream", figures.downstream(downstream))
-chapter.decide("downstream-claims", claims.DOWNSTREAM)
-chapter.quote(share=f"{corpus.IMPORTANT_SHARE:.0%}", examples=texts.examples.fillna("")[0])
+times = chapter.study(
+    "times", study.times, datasets, usual["usual"], protocol, **options, timings=["prepare", "step"]
+)
+speeds = chapter.store("speeds", study.speeds(texts, times, size["steps"]))
+chapter.figure("speed", figures.speed(texts, size["steps"]))
+chapter.decide("speed-claims", claims.SPEED)
+chapter.quote(
+    ",.0f",
+    steps_needed=level(speeds, "steps", CLUSTERS).mean,
+    log_seconds=level(speeds, "seconds", LOG).mean,
+    cluster_seconds=level(speeds, "seconds", CLUSTERS).mean,
+)
+chapter.quote(
+    ".1f",
+    seconds_ratio=ratio(speeds, "seconds", LOG, CLUSTERS).mean,
+    clustering_seconds=level(times, "prepare", CLUSTERS).mean,
+)
+chapter.quote(".2f", step_ratio=ratio(times, "step", CLUSTERS, LOG).mean)
 
 # %% [markdown]
-# ```{glue:figure} downstream
-# :name: language-fig-downstream
-# :alt: For scores written and learned for each of two aims, the change from the log score in the loss on important tokens, the distance of the guess, and the loss on all tokens.
+# ```{glue:figure} speed
+# :name: language-fig-speed
+# :alt: For each text, the final loss of runs of three lengths under the clusters, less the log score's after a full run. The line falls through zero well before the full length.
 #
-# Weights lower the loss on important tokens, and raise it overall. Scores built on embeddings hardly bring guesses
-# nearer. Further left is better. Lines are 95% intervals, and grey marks changes too small to matter.
+# Where a line crosses zero, a shorter run with the clusters ends as well as a whole run with the log score. Bars are 95%
+# intervals.
 # ```
 #
-# ```{glue} downstream-claims
+# The clusters need {glue:text}`steps_needed` steps in place of {glue:text}`steps`. Timed in turns with torch's own
+# cross-entropy, a step takes {glue:text}`step_ratio` times as long, and finding the clusters takes
+# {glue:text}`clustering_seconds` seconds. With both charged, the run takes {glue:text}`cluster_seconds` seconds in place
+# of {glue:text}`log_seconds`.
+#
+# ```{glue} speed-claims
 # ```
 #
-# Learning finds about as much of the gain on important tokens as writing the weights down does. For near guesses there
-# is almost nothing to find: a model trained on the log score already knows which tokens are alike, and can use that
-# when it guesses.
+# (language-learning)=
+# ## Does learning the score add anything?
 #
-# (language-adaptation)=
-# ## Adapting a pretrained model
-#
-# We now adapt the pretrained model to the reviews, on {glue:text}`adapted_tokens` tokens. Its body is frozen, so we run
-# it over the text once and store its outputs. We train a small network that corrects its last hidden state, and a bias
-# for each token. The output layer would take most of the time, so the model predicts only the reviews'
-# {glue:text}`adapted_vocabulary` commonest tokens, which are {glue:text}`covered` of the text. It still reads the
-# others, but is not scored on them. Both families are learned afresh for this model, on fewer and shorter runs, and the
-# learning rates are searched again. The table gives means ± half their 95% intervals, and *Start* is the model before
-# adaptation.
+# The proposal wants $G$ learned. Its clusters already come from data, but their equal weights were written down.
+# `tune_weights` learns them, for each text: it trains a whole model under each of {glue:text}`learning_runs` choices, and
+# keeps the one that validates best. Its first choice is the equal weights, so it never validates worse. It uses no
+# gradient, and so needs only the memory of one run. The runs are as long as the test's, since what suits a short run need
+# not suit a long one. The table gives each level's weight over the log score's, from coarse to fine.
 
 # %% tags=["hide-input"]
-rows, more, covered = chapter.study(
-    "adaptation", study.adapted, datasets, text, adaptation, **protocol
+best = weights.loc[weights.groupby("dataset", sort=False).loss.idxmin()].set_index("dataset")
+chapter.table("weights", best.filter(like="level").rename(figures.NAMES).rename_axis("Text"), ".2f")
+chapter.decide("learning-claims", claims.LEARNING)
+chapter.quote(".3f", learning_gain=difference(scratch, "loss", CLUSTERS, LEARNED).mean)
+
+# %% [markdown]
+# ```{glue} weights
+# ```
+#
+# On new seeds, the learned weights gain {glue:text}`learning_gain` nats over equal ones ({numref}`language-fig-texts`),
+# for {glue:text}`learning_runs` further runs of training.
+#
+# ```{glue} learning-claims
+# ```
+#
+# ## Where the gain is, and where it fades
+#
+# On the reviews, we now change one size at a time. In each setting the log score searches for its learning rate, and the
+# clusters must use that one, which can only count against them.
+
+# %% tags=["hide-input"]
+varied = study.variations(usual["usual"], sweep)
+corner = {name: s for name, s in varied.items() if s.vocabulary == min(sweep["vocabulary"])}
+log_alone, clusters_alone = ({name: methods.PAIR[name]} for name in (LOG, CLUSTERS))
+shared = {"protocol": protocol, "parts": ["settings"]} | options
+sizes, sizes_searches = chapter.study(
+    "sizes", study.tune_and_compare, "sizes", [reviews], varied, log_alone, clusters_alone, **shared
 )
-chapter.table("adapted", overview(rows[rows.method != "Champion"], headings))
-chapter.decide("adaptation-claims", claims.ADAPTATION)
-chapter.table("searches", pd.concat([searches, more]), ".2g")
-gain = difference(rows, "loss", "Start", "Log")
+families, families_searches = chapter.study(
+    "families",
+    study.tune_and_compare,
+    "families",
+    [reviews],
+    usual | corner,
+    methods.FAMILIES,
+    {},
+    **shared,
+)
+centre = by_text[reviews][by_text[reviews].method.isin(methods.PAIR)]
+everywhere = chapter.store("map", pd.concat([centre, sizes, families]))
+gains = chapter.store("gains", study.gains(everywhere))
+chapter.figure("map", figures.by_size(gains, size, sweep))
+chapter.decide("trend-claims", claims.trends(sweep))
+panels = {f"{s.vocabulary:,} tokens": name for name, s in (corner | usual).items()}
+panels = {title: everywhere[everywhere.setting == name] for title, name in panels.items()}
+chapter.figure("families", figures.gains(panels))
+chapter.decide("family-claims", claims.FAMILIES)
+ends = {
+    "gain_shortest": f"steps {min(sweep['steps'])}",
+    "gain_longest": f"steps {max(sweep['steps'])}",
+    "gain_fewest": f"vocabulary {min(sweep['vocabulary'])}",
+    "gain_widest": f"width {max(sweep['width'])}",
+    "gain_usual": "usual",
+}
+chapter.quote(".2f", **{key: level(gains, "gain", name).mean for key, name in ends.items()})
+chapter.quote(",", fewest=min(sweep["vocabulary"]), longest=max(sweep["steps"]) * window)
+
+# %% [markdown]
+# ```{glue:figure} map
+# :name: language-fig-map
+# :alt: Three panels of the clusters' gain, against the vocabulary, the number of steps and the width. It rises with the vocabulary, and falls with the steps.
+#
+# On film reviews the gain grows with the vocabulary, and shrinks as the run grows. Bars are 95% intervals, and grey marks
+# gains too small to matter.
+# ```
+#
+# Both trends have one cause: the score helps tokens that are rare *in the run*. With {glue:text}`fewest` tokens nearly all
+# are common, and the gain is {glue:text}`gain_fewest` nats, against {glue:text}`gain_usual` with {glue:text}`vocabulary`.
+# A longer run makes every token commoner, and after {glue:text}`longest` tokens the gain is {glue:text}`gain_longest`.
+#
+# ```{glue} trend-claims
+# ```
+#
+# ## The proposal's own two families
+#
+# The proposal suggests two other utilities that tell tokens apart. The *diagonal* one gives token $i$ a weight $a_i$, so
+# that $G = \sum_i a_i p_i \log p_i$, and scores
+#
+# $$ a_y \log p_y + a_y - a \cdot p. $$ (language-eq-diagonal)
+#
+# The familiar weighted cross-entropy drops the last term, and so teaches a model to overstate the favoured tokens. We
+# take a token to be as informative as it is surprising, and make $a_i$ proportional to minus its log frequency. The
+# *low-rank* utility gives each token a short vector $E_i$, adds $\lambda \lVert E^\top p \rVert^2$ to Shannon's, and scores
+#
+# $$ \log p_y - \lambda \lVert E^\top p - E_y \rVert^2 + \lambda \lVert E_y \rVert^2. $$ (language-eq-semantic)
+#
+# This charges less for a near miss. We give it the vectors that the clusters came from, and search for $\lambda$. Both
+# families search for their learning rates.
+#
+# ```{glue:figure} families
+# :name: language-fig-families
+# :alt: With a small and a large vocabulary, the gain over the log score of the clusters, the diagonal score and the low-rank score.
+#
+# On film reviews, no score gains much with a small vocabulary. With a large one the clusters gain far more than the
+# low-rank score, and the diagonal score loses. Lines are 95% intervals, and grey marks changes too small to matter.
+# ```
+#
+# The diagonal score moves effort between tokens, but tells none of them about another. The low-rank score does, but its
+# pull on a token is proportional to that token's probability, which for a rare one is tiny. The cluster's term divides
+# by $P_{c(y)}$, so its pull does not vanish with the cluster's probability.
+#
+# ```{glue} family-claims
+# ```
+#
+# ## Numbers as tokens
+#
+# Some models forecast a series by cutting its values into bins, and treating each bin as a token. Then we know which
+# tokens are alike. `ordinal_utility` uses {eq}`language-eq-clusters`, with runs of neighbouring values as its clusters.
+#
+# The *Number Token Loss* {cite:p}`zausinger2025regress` has the same aim. It adds to the cross-entropy the expected
+# distance from the true value, $\sum_i p_i \lvert v_i - v_y \rvert$. That term is not proper: it is least when all the
+# probability lies on the median. So the more weight it gets, the narrower the forecast should become. Its authors
+# recommend a weight of {glue:text}`number_weight` for digits, and we scale our values to a digit's range.
+#
+# We try both on bakeries' daily demand and on rivers' hourly flows. Each series is divided by its mean, cut into
+# {glue:text}`bins` bins, and tested on its last tenth. Each loss searches for its learning rate at its usual weight, and
+# keeps that rate at greater weights. *Coverage* is the share of outcomes inside the central 90% prediction interval, where
+# a bin that straddles an end counts in part.
+
+# %% tags=["hide-input"]
+numbers, numbers_searches = chapter.study(
+    "numbers",
+    study.tune_and_compare,
+    "numbers",
+    series_datasets,
+    {"series": Setting(**size | series_size)},
+    methods.NUMBERS,
+    methods.HEAVIER,
+    replace(protocol, seeds=series_seeds),
+    **options,
+    parts=["names"],
+)
+chapter.figure("numbers", figures.numbers(numbers))
+chapter.decide("number-claims", claims.NUMBERS)
+headings = {"loss": "Log loss", "crps": "CRPS (bins)", "error": "Median's error (bins)"}
+headings |= {"coverage 0.5": "50% coverage", "coverage 0.9": "90% coverage"}
+chapter.table("numbers-table", overview(numbers, headings, by="dataset"))
+heaviest = methods.MULTIPLES[-1]
+covered = {
+    "log_coverage": LOG,
+    "ordinal_coverage": f"{methods.ORDINAL} × {heaviest}",
+    "number_coverage": f"{methods.NUMBER_TOKEN} × {heaviest}",
+}
+chapter.quote(".0%", **{key: level(numbers, "coverage 0.9", m).mean for key, m in covered.items()})
 chapter.quote(
     ",",
-    adapted_tokens=adaptation["steps"] * windows["batch"] * context,
-    adapted_vocabulary=adaptation["vocabulary"],
-)
-chapter.quote(covered=f"{covered.share[0]:.0%}", gain=f"{gain.mean:.2f}")
-chapter.finish(
-    scratch_log_loss=level(scratch, "loss", "Log"),
-    scratch_learned_excess=difference(scratch, "loss", "Champion", "Log"),
-    adaptation_gain=gain,
+    bins=series_size["vocabulary"],
+    heaviest=heaviest,
+    number_weight=methods.NUMBERS[methods.NUMBER_TOKEN].strength,
 )
 
 # %% [markdown]
-# ```{glue} adapted
+# ```{glue:figure} numbers
+# :name: language-fig-numbers
+# :alt: For demand and for flows, the gain in log loss and the coverage of the 90% interval, against the weight of the added term. Both fall steeply for the Number Token Loss, and stay level for the ordinal score.
+#
+# More weight on the Number Token Loss narrows its intervals until they miss, while the ordinal score keeps its coverage at
+# any weight. Bars are 95% intervals. The dotted line is the 90% that was promised.
 # ```
 #
-# ```{glue} adaptation-claims
+# That is what being proper buys. The log score's intervals cover {glue:text}`log_coverage` of the outcomes. At
+# {glue:text}`heaviest` times the usual weight the ordinal score's cover {glue:text}`ordinal_coverage`, and the Number Token
+# Loss's {glue:text}`number_coverage`. With a proper score the weight decides how fast the model learns, and not what it
+# aims at.
+#
+# ```{glue} number-claims
 # ```
 #
-# Under the log score, adaptation gains {glue:text}`gain` nats on the model that it starts from. The choice of score
-# changes almost none of that.
+# ````{dropdown} The numbers, as means ± half their 95% intervals
+# ```{glue} numbers-table
+# ```
+# ````
+#
+# (language-pretrained)=
+# ## Fine-tuning a pretrained model
+#
+# A pretrained model already knows which English tokens are alike. So we give {glue:text}`model` a text that it knows
+# badly: a web framework's messages, translated into dozens of languages. All its weights are tuned, on
+# {glue:text}`tuning_tokens` tokens, and each loss searches for its learning rate. So short a text would give poor
+# clusters, so here they are found in a far larger part of the training text, which favours them.
+
+# %% tags=["hide-input"]
+pretrained = find_model(model)
+shape = {key: size[key] for key in ("batch", "context", "bfloat16")}
+tuning = {"pretrained": Setting(**shape, **tuning_size, pretrained=pretrained)}
+tuned, tuned_searches = chapter.study(
+    "pretrained",
+    study.tune_and_compare,
+    "pretrained",
+    tuning_datasets,
+    tuning,
+    methods.PAIR,
+    methods.UNTUNED,
+    replace(protocol, seeds=tuning_seeds, held_out=tuning_held_out),
+    **options,
+)
+chapter.decide("pretrained-claims", claims.PRETRAINED)
+chapter.quote(model=pretrained.name, tuning_tokens=f"{tuning_size['steps'] * window:,}")
+ends = {"before": "Not tuned", "tuned_log": LOG, "tuned_clusters": CLUSTERS}
+chapter.quote(".3f", **{key: level(tuned, "loss", name).mean for key, name in ends.items()})
+
+# %% [markdown]
+# Tuning on the log score lowers the test loss from {glue:text}`before` to {glue:text}`tuned_log` nats, so there is much to
+# learn. With the clusters it ends at {glue:text}`tuned_clusters`.
+#
+# ```{glue} pretrained-claims
+# ```
+#
+# (language-cost)=
+# ## A large vocabulary
+#
+# The proposal points out that a quadratic $G$ on 128,000 tokens has some 16 billion entries. It suggests a low rank, or
+# an *input-convex* network with a narrow first layer $E$. Both read the forecast only through the short vector
+# $E^\top p$. The clusters need less still: beyond the softmax, they read only the members of the true token's clusters.
+# What remains large is the matrix of logits, and `linear_proper_loss` never holds it whole. We time it for an output layer
+# of width {glue:text}`cost_width` and {glue:text}`cost_vocabulary` tokens, forward and backward, at rank {glue:text}`rank`.
+# The [benchmarks](../benchmarks.md) have other sizes, and the memory.
+
+# %% tags=["hide-input"]
+chapter.study("cost", cost.study, cost_size, **options, timings=["seconds"])
+chapter.decide("cost-claims", claims.COST)
+chapter.quote(",", cost_vocabulary=cost_size[0], cost_width=cost_size[1], rank=cost.RANK)
+tried = [sizes_searches, families_searches, numbers_searches, tuned_searches]
+chapter.table(
+    "searches", figures.search_table(pd.concat([searches.assign(dataset=reviews), *tried])), ".2g"
+)
+chapter.finish(
+    log_score_loss=level(scratch, "loss", LOG),
+    clusters_gain=gain[CLUSTERS],
+    steps_ratio=ratio(speeds, "steps", LOG, CLUSTERS),
+)
+
+# %% [markdown]
+# ```{glue} cost-claims
+# ```
+#
+# ## What this shows, and what it does not
+#
+# Our transformers are far from converged when they stop, and a large model sees trillions of tokens. A better model here
+# is one with a lower log loss at the end of a short, fixed run. Since the gain fades with the length of the run, nothing
+# here says that it would survive at that scale. It is likeliest to matter where text or time is short, and the vocabulary
+# is large. The `full` profile holds longer runs of deeper models, for a GPU; we have not run it.
 #
 # ````{dropdown} Every search in this chapter
-# Each is for a learning rate, unless it says otherwise.
-#
 # ```{glue} searches
 # ```
 # ````
 #
-# ## What this shows, and what it does not
-#
-# Our transformers are far from converged when they stop, and a large model sees trillions of tokens. So a better model
-# here means only one with a lower log loss at the end of a short, fixed run. The results do not show what happens to a
-# large model, or late in training, where an effect of either sign could appear. The `full` profile holds longer runs of
-# deeper models on three texts, for a GPU; we have not run it.
-#
 # ## Where we differ from the source
 #
-# - The proposal names no way to learn $G$, no embeddings and no test of importance. All are our choices.
-# - A quadratic of low rank is not strictly proper, so we add it to the log score.
-# - Each utility is learned once, on runs shorter than those that test it, so the intervals leave out the luck of that
-#   learning and of the searches. In adaptation the seeds also share their training text.
-# - The input-convex network is timed, but not trained on.
+# - The proposal names no way to learn $G$, and no measure of similarity or importance. All are our choices.
+# - Scoring clusters is not among its suggestions, though the utility is one of its sums of convex parts.
+# - A quadratic of low rank is not strictly proper, so we add it to the log score. The input-convex network is timed, but
+#   not trained on.
+# - Searches and the learning of weights use one seed, so the intervals leave out their luck.
 #
 # ## Claims
 #

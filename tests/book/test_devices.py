@@ -19,9 +19,10 @@ from calibthesis import language, scoring, softmoe
 from calibthesis._training.seeding import torch_seed
 from calibthesis.data import pretrained
 from calibthesis.experiments.alignment import human, objectives, sentiment, steering, tuning
-from calibthesis.experiments.language import cost, learning, training
-from calibthesis.experiments.language.corpus import Corpus, Rows
-from calibthesis.experiments.language.transformer import AdaptedModel, Transformer, last_states
+from calibthesis.experiments.language import cost, methods
+from calibthesis.experiments.language.corpus import Sample
+from calibthesis.experiments.language.measures import continuations, number_scores, text_scores
+from calibthesis.experiments.language.training import Setting, Training
 from calibthesis.experiments.lbc.point_losses import PointRegressor
 from calibthesis.experiments.scoring import problems, trials
 from calibthesis.experiments.softmoe import measures, models, tokens
@@ -92,6 +93,8 @@ class Constructors(TorchFunctionMode):
 def stand_in(monkeypatch):
     torch.set_num_threads(1)  # modes hold on their own thread alone
     monkeypatch.setattr(import_module("torch.optim.adam"), "_device_dtype_check_for_fused", id)
+    # Weights that are tied stay so, as on CUDA.
+    monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
     with Operations(), Constructors():
         yield "meta"
 
@@ -175,22 +178,19 @@ def frozen_tokens(device):
     return pictures, tokens.encode_sentences(MODEL, device, np.array([["a", "b"], ["cd", "e"]]))
 
 
-def tiny_setting(device, adapted=False, bfloat16=False):
-    windows, size = np.arange(64).reshape(16, 4) % 8, np.arange(8)
-    x, y = windows[:, :-1], windows[:, 1:]
-    rows = Rows(last_states(MODEL, device, x) if adapted else x, y)
-    corpus = Corpus(rows, rows, rows, size, size, size < 4, noise(8, 2), [])
-    build = (
-        partial(AdaptedModel, MODEL, size, 2) if adapted else partial(Transformer, size, 3, 8, 1)
-    )
-    return training.Setting(build, corpus, 4, 4, device, bfloat16)
+def tiny_training(method, device, **options):
+    windows = np.random.default_rng(0).integers([0, 9, 0, 9], [9, 18, 9, 18], (40, 4))
+    sample = Sample(windows, windows[:8], list(map(chr, range(257))), 0)
+    setting = Setting(steps=6, batch=4, context=3, rate=0.01, width=8, layers=1, **options)
+    return Training(setting, sample, methods.study_text(sample), method, setting.rate, device)
 
 
-def next_tokens(family, adapted, device):
-    setting = tiny_setting(device, adapted)
-    G = learning.learn(setting, family, "distance", 0.01, 2, 2, 0)
-    cost.output_layer(20, 4, 2, 2, 1, device)
-    return training.train_and_test(setting, G, 0.01, 0, setting.corpus.test)
+def next_tokens(method, device, **options):
+    training = tiny_training(method, device, **options)
+    model, sample = training(), training.sample
+    assert continuations(model, sample)
+    cost.output_layer(40, 4, 2, 2, 1, device)
+    return text_scores(model, sample), number_scores(model, sample)["crps"]
 
 
 def alignment(device):
@@ -236,6 +236,7 @@ UTILITIES = [
     language.cluster_utility(noise(6, 3), clusters=2),
     language.convex_network_utility(noise(6, 3), rank=2),
 ]
+TOKENS = methods.PAIR | methods.CONTROLS | methods.FAMILIES | methods.NUMBERS
 WORK = {
     **{f"{type(m).__name__} {i}": partial(regression, m) for i, m in enumerate(REGRESSORS)},
     **{f"{type(G).__name__} {i}": partial(loss, G) for i, G in enumerate(UTILITIES)},
@@ -243,8 +244,8 @@ WORK = {
     "routing, experts": partial(routing, "Soft MoE", "experts"),
     "routing, tokens": partial(routing, "Transformer", "tokens"),
     "routing, sparse": partial(routing, "Sparse MoE", None),
-    "next tokens, from scratch": partial(next_tokens, "Diagonal", False),
-    "next tokens, adapted": partial(next_tokens, "Low rank", True),
+    **{f"next tokens, {name}": partial(next_tokens, method) for name, method in TOKENS.items()},
+    "next tokens, pretrained": partial(next_tokens, TOKENS["Clusters"], pretrained=MODEL),
     **{f.__name__: f for f in (learning_scores, pruning, frozen_tokens, alignment, preferences)},
 }
 
@@ -275,10 +276,6 @@ def test_the_stand_in_notices_a_tensor_on_the_wrong_side(stand_in):
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_training_in_bfloat16_is_near_that_in_single_precision(device, request):
     device = request.getfixturevalue(device) if device == "cuda" else device
-    lowered, single = (
-        training.validation_scores(tiny_setting(device, bfloat16=low), scoring.Shannon(), 0.03, 0)[
-            "loss"
-        ]
-        for low in (True, False)
-    )
+    runs = [tiny_training(TOKENS["Clusters"], device, bfloat16=low) for low in (True, False)]
+    lowered, single = (text_scores(run(), run.sample)["loss"] for run in runs)
     assert 0 < abs(lowered - single) < 0.02

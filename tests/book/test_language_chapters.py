@@ -1,4 +1,4 @@
-"""The machinery of the chapter on language, on a model with random weights."""
+"""The machinery of the chapter on language, on made-up text and a model with random weights."""
 
 import gzip
 import json
@@ -12,12 +12,12 @@ import torch
 from calibthesis.data import text
 from calibthesis.data.fetch import DataError
 from calibthesis.data.pretrained import find_model
-from calibthesis.experiments.language import learning, training
-from calibthesis.experiments.language.corpus import Corpus, Rows, build_corpus
-from calibthesis.experiments.language.measures import measure, steps_to
-from calibthesis.experiments.language.transformer import AdaptedModel, Transformer, last_states
+from calibthesis.experiments.language import corpus, measures, methods, study
+from calibthesis.experiments.language.corpus import Sample
+from calibthesis.experiments.language.methods import CLUSTERS, LOG
+from calibthesis.experiments.language.training import Setting, Training
 from calibthesis.experiments.shared.search import search
-from calibthesis.scoring import ProperLoss, Shannon, WeightedEntropy
+from calibthesis.pipeline.estimates import cells, tidy
 
 pytest.importorskip("transformers")
 MODEL = find_model("untrained")
@@ -27,13 +27,24 @@ def run(title, trials):
     return {key: trial() for key, trial in trials.items()}
 
 
-def repeats(rng, steps):
-    """Windows a, b, a, b of eight tokens, of which the first two are important."""
-    windows = np.tile(rng.integers(8, size=(1000, 2)), 2)
-    rows, tokens = Rows(windows[:, :-1], windows[:, 1:]), np.arange(8)
-    directions = np.eye(8, dtype=np.float32)
-    corpus = Corpus(rows, rows, rows, tokens, np.ones(8), tokens < 2, directions, [])
-    return training.Setting(partial(Transformer, np.ones(8), 3, 32, 1), corpus, steps, 32, "cpu")
+def repeats(rng, method, steps, **options):
+    """A run on windows a, b, a, b, where a letter has four values and only the first b is news."""
+    windows = np.tile(rng.integers([0, 4], [4, 8], (2000, 2)), 2)
+    words = list(map(str, range(257 if "pretrained" in options else 8)))
+    sample = Sample(windows[200:], windows[:200], words, 0)
+    setting = Setting(steps=steps, batch=32, context=3, rate=0.002, width=32, layers=1, **options)
+    return Training(setting, sample, methods.study_text(sample), method, setting.rate, "cpu")
+
+
+class Constant(torch.nn.Module):
+    """Forecasts the same probabilities after every token."""
+
+    def __init__(self, p):
+        super().__init__()
+        self.logits = torch.nn.Parameter(torch.tensor(p).log())
+
+    def forward(self, tokens):
+        return self.logits.expand(*tokens.shape, -1)
 
 
 def test_a_saved_model_is_found_again_and_known_by_its_contents(tmp_path):
@@ -72,56 +83,76 @@ def test_human_preferences_put_the_winner_first_and_drop_ties(monkeypatch):
     assert row == ["Human: Hi Assistant:", " yes", " no"]
 
 
-def test_an_untrained_adapter_is_the_whole_model_on_the_commonest_tokens():
-    documents = pd.DataFrame({"text": [f"aab aab {i} aab" for i in range(40)], "label": 0})
-    corpus = build_corpus(documents, MODEL, 3, 4, 2, own_vocabulary=False)
-    assert sorted(MODEL.tokenizer().decode(corpus.tokens)) == [" ", "a", "b"]
-    (x, y), model = corpus.train, AdaptedModel(MODEL, corpus.tokens, 2, 0)
-    kept = np.isin(x[:, 1:], corpus.tokens)
-    assert (corpus.tokens[y[:, :-1][kept]] == x[:, 1:][kept]).all()
-    assert (y[:, :-1][~kept] == -100).all()
-    expected = MODEL.language_model()(torch.tensor(x)).logits[..., corpus.tokens]
-    found = model(torch.tensor(last_states(MODEL, "cpu", x))) @ model.head.T
-    torch.testing.assert_close(found, expected, rtol=0, atol=1e-3)
+@pytest.mark.parametrize("name", methods.PAIR)
+def test_the_small_transformer_learns_what_the_past_tells_and_no_more(name, rng):
+    training = repeats(rng, methods.PAIR[name], 600)
+    loss = measures.text_scores(training(), training.sample)["loss"]
+    assert loss == pytest.approx(np.log(4) / 3, abs=0.05)
 
 
-def test_the_small_transformer_learns_what_the_past_tells_and_no_more(rng):
-    setting = repeats(rng, 200)
-    scores, curve = training.train_and_test(setting, Shannon(), 0.01, 0, setting.corpus.test)
-    assert [scores["loss"], curve[200]] == pytest.approx([np.log(8) / 3] * 2, abs=0.04)
-    assert scores["distance"] == pytest.approx(1 - scores["accuracy"], abs=1e-6)
-
-
-def test_the_loss_on_a_set_of_tokens_is_that_of_weighted_entropy(rng):
-    setting = repeats(rng, 5)
-    *_, model = training.updates(setting, Shannon(), 0.01, 0)
-    x, y = map(torch.tensor, setting.corpus.test)
-    G = WeightedEntropy(8, weights=setting.corpus.important + 1e-9)
-    loss = ProperLoss(G, reduction="sum")(model(x) @ model.head.T + model.bias, y) / (y < 2).sum()
-    found = measure(model, setting.corpus.test, setting.corpus)["important"]
-    assert found == pytest.approx(loss.item(), rel=1e-4)
-
-
-def test_the_run_that_is_differentiated_is_adams(rng):
-    setting, G = repeats(rng, 6), WeightedEntropy(8, weights=np.arange(1, 9))
-    x = torch.tensor(setting.corpus.test[0])
-    *_, trained = training.updates(setting, G, 0.01, 0)
-    model, batches = training.start(setting, 0)
-    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        found = learning._logits(
-            model, learning._unrolled_adam(model, ProperLoss(G), batches, 0.01), x
-        )
-    torch.testing.assert_close(found, trained(x) @ trained.head.T + trained.bias, rtol=0, atol=5e-3)
-
-
-def test_learned_weights_serve_their_aim_on_new_seeds(rng):
-    setting, family, aim = repeats(rng, 10), "Diagonal", "important"
-    start, end = (learning.learn(setting, family, aim, 0.01, runs, 10, 0) for runs in (0, 8))
-    before, after = (
-        np.mean([training.validation_scores(setting, G, 0.01, seed)[aim] for seed in range(20, 24)])
-        for G in (start, end)
+def test_tuning_moves_a_copy_of_every_pretrained_weight(rng):
+    untuned, tuned = (
+        repeats(rng, method, 2, pretrained=MODEL)().model
+        for method in (*methods.UNTUNED.values(), methods.PAIR[CLUSTERS])
     )
-    assert after < before
+    for original, before, after in zip(
+        *(m.parameters() for m in (MODEL.language_model(), untuned, tuned)), strict=True
+    ):
+        assert torch.equal(original, before)
+        assert not torch.equal(original, after)
+
+
+def test_shuffled_clusters_keep_their_sizes_and_lose_their_members(rng):
+    known = repeats(rng, methods.PAIR[LOG], 1).known
+    real, shuffled = (
+        loss(known, 1).G.parts[1].clusters for loss in (methods.clusters, methods.shuffled_clusters)
+    )
+    assert real.bincount().sort()[0].equal(shuffled.bincount().sort()[0])
+    assert not (real[:, None] == real).equal(shuffled[:, None] == shuffled)
+
+
+def test_the_number_token_loss_is_least_at_a_forecast_narrower_than_the_truth():
+    y, logits = torch.tensor([0, 1, 1, 2]), torch.zeros(3, requires_grad=True)
+    optimiser = torch.optim.SGD([logits], 1)
+    for _ in range(200):
+        optimiser.zero_grad()
+        methods.NumberTokenLoss(0.3)(logits.expand(4, 3), y).backward()
+        optimiser.step()
+    # With q at each end, the loss is -(log q + log(1 - 2q)) / 2 + 0.3 * 4.5 * (q + 1/2).
+    q = logits.softmax(0)[0].item()
+    assert q < 1 / 4
+    assert 1 / (2 * q) - 1 / (1 - 2 * q) == pytest.approx(0.3 * 4.5, abs=1e-3)
+
+
+def test_a_true_forecast_of_few_values_has_exact_coverage_and_the_known_crps():
+    outcomes = np.repeat([0, 1, 2], [2, 5, 3])
+    sample = Sample(outcomes[None], np.append(0, outcomes)[None], list("012"), 0)
+    scores = measures.number_scores(Constant([0.2, 0.5, 0.3]), sample)
+    expected = {"coverage 0.5": 0.5, "coverage 0.9": 0.9, "crps": 0.2 * 0.8 + 0.7 * 0.3}
+    assert {name: scores[name] for name in expected} == pytest.approx(expected, abs=1e-6)
+    assert scores["error"] == 0.5
+
+
+def test_no_document_or_future_value_reaches_the_training_windows(monkeypatch):
+    documents = pd.DataFrame({"text": [chr(40 + i) * 9 for i in range(40)]})
+    monkeypatch.setattr(corpus, "load_documents", lambda *_: documents)
+    train, validation, test, _ = corpus.text_corpus("", None, MODEL, 4)
+    assert not set(train.flat) & {*validation.flat, *test.flat}
+    days = pd.DataFrame({"date": range(100), "store": 0, "product": 0, "demand": range(100)})
+    monkeypatch.setattr(corpus, "load_table", lambda _: days)
+    train, validation, test, _ = corpus.series_corpus("bakery", 1000, 4)
+    assert train.max() < validation.min()
+    assert validation.max() < test.min()
+
+
+@pytest.mark.parametrize(("loss", "steps"), [(2.5, 100 * 0.28**0.5), (9, 40), (0, 100)])
+def test_the_steps_to_a_loss_are_interpolated_and_never_extrapolated(loss, steps):
+    losses = dict(zip([*methods.SHORTER, CLUSTERS, LOG], [3, 2, 1, loss], strict=True))
+    scores = tidy(("text", name, 0, {"loss": value}) for name, value in losses.items())
+    costs = {LOG: {"prepare": 0, "step": 1}, CLUSTERS: {"prepare": 5, "step": 2}}
+    found = study.speeds(scores, tidy(("text", m, 0, c) for m, c in costs.items()), 100)
+    seconds = cells(found, "seconds").iloc[0].to_dict()
+    assert seconds == pytest.approx({LOG: 100, CLUSTERS: 5 + 2 * steps})
 
 
 @pytest.mark.parametrize("best", [1, 8, 1 / 16])
@@ -132,7 +163,3 @@ def test_a_search_widens_until_the_best_is_inside_and_passes_over_divergence(bes
     (losses,) = search(run, "", trial, {"only": min(best * 2, 1)}, [0, 1]).values()
     assert min(losses.index) < losses.idxmin() == best < max(losses.index)
     assert losses.min() == 0.5
-
-
-def test_steps_to_a_loss():
-    assert [steps_to({10: 5, 20: 3, 30: 2}, loss) for loss in (4, 1)] == [15, 30]

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from calibthesis.data.catalogue import look_up
 from calibthesis.pipeline import project
 
-_REPLICATES = re.compile(r"(\w+_)?(samples|folds|worlds)|seeds|periods|blocks|searches|bakeries")
+_REPLICATES = re.compile(r"(\w+_)?(samples|folds|worlds|seeds)|periods|blocks|searches|bakeries")
 # Claims compare the ends of these grids.
 _GRIDS = re.compile(r"sharpness_weights|theorem_rows|betas|sizes|sweep\.\w+")
 _TUPLES = ("sine_sizes", "cost_size", "demand_datasets", "likelihood_datasets")

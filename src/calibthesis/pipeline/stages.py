@@ -60,7 +60,7 @@ _CURVES = {  # tables of tidy rows, and the column along the axis
     "decisions/tables/optimisation": "surrogate",
     "softmoe/tables/sizes": "experts",
     "scoring/tables/real": "dataset",
-    "language/tables/scratch": "size",
+    "language/tables/map": "setting",
     "alignment/tables/steered": "dataset",
 }
 _CHAPTER = """

@@ -1,9 +1,9 @@
 """The chapter on next-token scores: its ``study``, ``figures`` and ``claims``.
 
-- ``corpus``: tokenised text, cut into windows.
-- ``transformer``: a small transformer, and an adapter on a pretrained model.
-- ``training``: trains either under a given utility.
-- ``learning``: learns the utility, by unrolled differentiation.
-- ``measures``: the test metrics.
-- ``cost``: the time that each score takes.
+- ``corpus``: texts and series as windows of tokens, and each seed's share of them.
+- ``transformer``: a small transformer, and a pretrained one.
+- ``methods``: the losses that are compared.
+- ``training``: one run under one of them.
+- ``measures``: what is measured of the trained model.
+- ``cost``: the time that each loss takes.
 """

@@ -1,293 +1,297 @@
-"""The studies of the chapter on next tokens. Each returns tidy rows."""
+"""The studies of the chapter on next tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from calibthesis.data.pretrained import Pretrained
-from calibthesis.data.text import load_documents
-from calibthesis.experiments.language import cost, learning, training
-from calibthesis.experiments.language.corpus import Corpus, Rows, build_corpus
-from calibthesis.experiments.language.measures import measure, metric_utility, steps_to
-from calibthesis.experiments.language.training import Setting
-from calibthesis.experiments.language.transformer import AdaptedModel, Transformer, last_states
-from calibthesis.experiments.shared.search import search, search_table
-from calibthesis.experiments.shared.trials import Run, run_in_chunks, run_one
-from calibthesis.pipeline.estimates import tidy
-from calibthesis.scoring import ConvexSum, Shannon, Utility
+from calibthesis.experiments.language import cost, measures
+from calibthesis.experiments.language.corpus import SERIES, Corpus, draw, series_corpus, text_corpus
+from calibthesis.experiments.language.methods import (
+    CLUSTERS,
+    LEARNED,
+    LOG,
+    PAIR,
+    SHORTER,
+    Method,
+    study_text,
+)
+from calibthesis.experiments.language.training import Setting, Training
+from calibthesis.experiments.shared.search import search
+from calibthesis.experiments.shared.trials import Run, run_one
+from calibthesis.pipeline.estimates import by_method, cells, tidy
+from calibthesis.scoring import ConvexSum, tune_weights
 
-FAMILIES, STRENGTH = ("Diagonal", "Low rank"), "Written, its strength"
-# For each metric, the methods that are learned, and their families.
-LEARNED = {
-    "loss": {family: family for family in FAMILIES},
-    "important": {"Learned": "Diagonal"},
-    "distance": {"Learned": "Low rank"},
-}
+SHOWN_RANKS = range(300, 1100, 100)  # of the tokens whose clusters are listed, by frequency
 
-
-class Case(NamedTuple):
-    dataset: str
-    size: str  # of the model
-
-
-class Comparison(NamedTuple):
-    """``searches`` has a key for each method, and for the written score's strength."""
-
-    scores: pd.DataFrame
-    curves: dict[tuple[str, int], dict[int, float]]
-    utilities: dict[str, Utility]
-    searches: dict[str, pd.Series]
-
-
-def from_scratch(
-    run: Run,
-    names: Sequence[str],
-    text: Mapping[str, Any],
-    vocabulary: int,
-    sizes: Sequence[Mapping[str, int]],
-    plan: Mapping[str, Any],
-    **settings: Any,
-) -> dict[str, pd.DataFrame]:
-    """The scores and curves of small models, their scores for other aims, and the searches.
-
-    Utilities are learned on the smallest model. The other aims are tried on the middle one.
-    """
-    protocol, rate = Protocol(run, **settings), plan["rate"]
-    corpora = protocol.corpora(names, **text, vocabulary=vocabulary, own_vocabulary=True)
-    labels = [f"Width {size['width']}, depth {size['layers']}" for size in sizes]
-    cases = {
-        Case(name, label): protocol.scratch(corpora[name], size)
-        for name in names
-        for label, size in zip(labels, sizes, strict=True)
-    }
-    learned = {n: protocol.learn(cases[Case(n, labels[0])], [*LEARNED], plan) for n in names}
-    comparisons = {
-        case: protocol.compare(
-            case.dataset, setting, "loss", learned[case.dataset]["loss"], rate, curves=True
-        )
-        for case, setting in cases.items()
-    }
-    middle = labels[len(labels) // 2]
-    by_aim = {
-        (name, aim): protocol.compare(
-            name, cases[Case(name, middle)], aim, learned[name][aim], rate
-        )
-        for name in names
-        for aim in ("important", "distance")
-    }
-    curves = [
-        (*case, method, k, step, loss)
-        for case, comparison in comparisons.items()
-        for (method, k), curve in comparison.curves.items()
-        for step, loss in curve.items()
-    ]
-    texts = [
-        (n, len(load_documents(n, text["documents"])), ", ".join(f"“{w}”" for w in c.examples))
-        for n, c in corpora.items()
-    ]
-    return {
-        "scratch": protocol.convergence(cases, comparisons),
-        "curves": pd.DataFrame(curves, columns=[*Case._fields, "method", "seed", "step", "loss"]),
-        "downstream": pd.concat(c.scores.assign(aim=aim) for (_, aim), c in by_aim.items()),
-        "scratch_searches": _searches({**comparisons, **by_aim}),
-        "texts": pd.DataFrame(texts, columns=["dataset", "documents", "examples"]),
-    }
-
-
-def adapted(
-    run: Run,
-    names: Sequence[str],
-    text: Mapping[str, Any],
-    plan: Mapping[str, Any],
-    **settings: Any,
-) -> dict[str, pd.DataFrame]:
-    """A pretrained model's scores with adapters, the searches, and the share of tokens scored."""
-    protocol, comparisons, parts = Protocol(run, **settings), {}, []
-    corpora = protocol.corpora(names, **text, vocabulary=plan["vocabulary"], own_vocabulary=False)
-    for name, corpus in corpora.items():
-        setting = protocol.adaptation(corpus, text["model"], plan)
-        utilities = protocol.learn(setting, ["loss"], plan)["loss"]
-        comparison = protocol.compare(name, setting, "loss", utilities, plan["rate"])
-        comparisons[name, "adaptation"] = comparison
-        parts.append(with_champion(comparison, protocol.before(name, setting)))
-    covered = [(name, (corpus.test.targets >= 0).mean()) for name, corpus in corpora.items()]
-    return {
-        "adaptation": pd.concat(parts),
-        "adaptation_searches": _searches(comparisons),
-        "covered": pd.DataFrame(covered, columns=["dataset", "share"]),
-    }
-
-
-def initial_scores(setting: Setting, test: Rows) -> dict[str, float]:
-    return measure(setting.build(0), test, setting.corpus)
+Settings = Mapping[str, Setting]
+Methods = Mapping[str, Method]
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """Searches and learning use seeds of their own. No two reported seeds share a test token."""
+    """Each seed has training text and test text of its own. Searches use one further seed."""
 
-    run: Run
     seed: int
     seeds: int
-    search_seeds: int
-    batch: int
-    validation: int  # windows
-    test: int
-    device: str
-    bfloat16: bool
+    documents: int | None
+    held_out: int  # tokens, for validation and for each seed's test
 
-    def corpora(
-        self, names: Sequence[str], documents: int | None, **options: Any
-    ) -> dict[str, Corpus]:
-        texts = {name: load_documents(name, documents) for name in names}
-        return self.run("text", {n: partial(build_corpus, t, **options) for n, t in texts.items()})
+    def validation(self, run: Run, name: str, setting: Setting, device: str) -> Training:
+        """The log score's training, on the seed and the validation text that searches use."""
+        corpus = self._corpus(run, name, setting)
+        return self._trainings(run, corpus, setting, {self.seeds: corpus.validation}, device)[0]
 
-    def scratch(self, corpus: Corpus, size: Mapping[str, int]) -> Setting:
-        context = corpus.train.inputs.shape[1]
-        build = partial(Transformer, corpus.counts, context, size["width"], size["layers"])
-        return self._setting(build, corpus, size["steps"], self.test)
+    def tests(self, run: Run, name: str, setting: Setting, device: str) -> list[Training]:
+        """The log score's training for each seed."""
+        corpus = self._corpus(run, name, setting)
+        tests = dict(enumerate(np.array_split(corpus.test, self.seeds)))
+        return self._trainings(run, corpus, setting, tests, device)
 
-    def adaptation(self, corpus: Corpus, model: Pretrained, size: Mapping[str, int]) -> Setting:
-        """The setting for an adapter, whose inputs are the frozen model's stored hidden states."""
-        build = partial(AdaptedModel, model, corpus.tokens, size["width"])
-        setting = self._setting(build, corpus, size["steps"], size["test"])
-        parts = {name: getattr(setting.corpus, name) for name in ("train", "validation", "test")}
-        parts["train"] = corpus.train.first(size["steps"] * self.batch)
-        encode = partial(last_states, model, self.device)
-        for name, (x, y) in parts.items():
-            parts[name] = Rows(np.concatenate(run_in_chunks(self.run, "states", encode, x, 256)), y)
-        return replace(setting, corpus=replace(corpus, **parts))
-
-    def learn(
-        self, setting: Setting, metrics: Sequence[str], plan: Mapping[str, Any]
-    ) -> dict[str, dict]:
-        """For each metric, the utilities learned at the log score's best learning rate."""
-        rate = self._search(setting, "loss", {"Log": Shannon()}, plan["rate"])["Log"].idxmin()
-        length = plan["runs"], plan["horizon"], self.seed + 2000
-        trials = {
-            (metric, method): partial(learning.learn, setting, family, metric, float(rate), *length)
-            for metric in metrics
-            for method, family in LEARNED[metric].items()
-        }
-        learned = self.run("utilities", trials)
-        return {metric: {m: learned[metric, m] for m in LEARNED[metric]} for metric in metrics}
-
-    def compare(
-        self,
-        name: str,
-        setting: Setting,
-        metric: str,
-        learned: Mapping[str, Utility],
-        start: float,
-        curves: bool = False,
-    ) -> Comparison:
-        """The scores of the log score, the learned utilities and any written-down one.
-
-        The loss halfway depends much on the learning rate, so ``curves`` all use the log score's.
-        """
-        utilities = dict(learned)
-        searches = self._search(setting, metric, {"Log": Shannon()}, start)
-        rate = float(searches["Log"].idxmin())
-
-        def written(weight: float) -> Utility:
-            return ConvexSum(Shannon(), metric_utility(metric, setting.corpus), weights=[1, weight])
-
-        def trial(_: str, strength: float, seed: int) -> partial:
-            return partial(training.validation_scores, setting, written(strength), rate, seed)
-
-        if metric != "loss":
-            run = partial(self._run_for, metric)
-            searches |= search(run, "strengths", trial, {STRENGTH: 4}, self._search_seeds(), 4)
-            utilities["Written"] = written(float(searches[STRENGTH].idxmin()))
-        searches |= self._search(setting, metric, utilities, rate)
-        utilities = {"Log": Shannon()} | utilities
-
-        def runs(rates: Mapping[str, Any]) -> dict[tuple[str, int], tuple]:
-            trials = {
-                (m, k): partial(
-                    training.train_and_test, setting, G, float(rates[m]), self.seed + k, test
-                )
-                for k, test in enumerate(self._tests(setting.corpus))
-                for m, G in utilities.items()
-            }
-            return self.run("training", trials)
-
-        best = runs({method: losses.idxmin() for method, losses in searches.items()})
-        scores = tidy((name, m, k, final) for (m, k), (final, _) in best.items())
-        at_same_rate = runs(dict.fromkeys(utilities, rate)) if curves else {}
-        losses = {key: curve for key, (_, curve) in at_same_rate.items()}
-        return Comparison(scores, losses, utilities, searches)
-
-    def before(self, name: str, setting: Setting) -> pd.DataFrame:
-        """The scores of the model that training starts from."""
-        tests = enumerate(self._tests(setting.corpus))
-        scores = self.run("start", {k: partial(initial_scores, setting, test) for k, test in tests})
-        return tidy((name, "Start", k, values) for k, values in scores.items())
-
-    def convergence(
-        self, settings: Mapping[Case, Setting], comparisons: Mapping[Case, Comparison]
-    ) -> pd.DataFrame:
-        """The final scores, with the steps and seconds to reach the log score's halfway loss.
-
-        The methods ``smallest`` and ``largest`` hold the champion's gain at those sizes.
-        """
-        cases = {key: (setting, comparisons[key].utilities) for key, setting in settings.items()}
-        timing = partial(cost.step_seconds, cases, range(self.seeds))
-        times, parts = run_one(self.run, "times", timing, timed=True), []
-        for (name, size), comparison in comparisons.items():
-            speeds = []
-            for (method, k), curve in comparison.curves.items():
-                log = list(comparison.curves["Log", k].values())
-                steps = steps_to(curve, log[(len(log) - 1) // 2])
-                seconds = steps * times[Case(name, size), method, k]
-                speeds.append((name, method, k, {"steps": steps, "seconds": seconds}))
-            parts.append(with_champion(comparison, tidy(speeds)).assign(size=size))
-        rows = pd.concat(parts, ignore_index=True)
-        losses = rows[rows.metric == "loss"].pivot(
-            index=["size", "dataset", "seed"], columns="method", values="value"
+    def _corpus(self, run: Run, name: str, setting: Setting) -> Corpus:
+        tokens = setting.pretrained or setting.vocabulary, setting.context
+        read = partial(text_corpus, name, self.documents, *tokens)
+        return run_one(
+            run, "text", partial(series_corpus, name, *tokens) if name in SERIES else read
         )
-        gains, sizes = losses.Log - losses.Champion, rows["size"].unique()
-        ends = {"smallest": sizes[0], "largest": sizes[-1]}
-        trend = [
-            (n, end, k, {"gain": g}) for end, s in ends.items() for (n, k), g in gains[s].items()
+
+    def _trainings(
+        self, run: Run, corpus: Corpus, setting: Setting, held_out: Mapping[int, Any], device: str
+    ) -> list[Training]:
+        size, scored = (
+            setting.steps * setting.batch + setting.spare,
+            self.held_out // setting.context,
+        )
+        samples = {
+            k: draw(corpus, size, part[:scored], self.seed + k) for k, part in held_out.items()
+        }
+        known = run("clusters", {k: partial(study_text, sample) for k, sample in samples.items()})
+        return [
+            Training(setting, samples[k], known[k], PAIR[LOG], setting.rate, device)
+            for k in samples
         ]
-        return pd.concat([rows, tidy(trend)], ignore_index=True)
-
-    def _search(
-        self, setting: Setting, metric: str, utilities: Mapping[str, Utility], start: float
-    ) -> dict[str, pd.Series]:
-        def trial(method: str, rate: float, seed: int) -> partial:
-            return partial(training.validation_scores, setting, utilities[method], rate, seed)
-
-        run, starts = partial(self._run_for, metric), dict.fromkeys(utilities, start)
-        return search(run, "learning rates", trial, starts, self._search_seeds())
-
-    def _run_for(self, metric: str, title: str, trials: Mapping[Any, partial]) -> dict[Any, float]:
-        return {key: scores[metric] for key, scores in self.run(title, trials).items()}
-
-    def _search_seeds(self) -> range:
-        return range(self.seed + 1000, self.seed + 1000 + self.search_seeds)
-
-    def _setting(self, build: Any, corpus: Corpus, steps: int, test: int) -> Setting:
-        validation = corpus.validation.first(self.validation)
-        cut = replace(corpus, validation=validation, test=corpus.test.first(test * self.seeds))
-        return Setting(build, cut, steps, self.batch, self.device, self.bfloat16)
-
-    def _tests(self, corpus: Corpus) -> list[Rows]:
-        return list(map(Rows, *(np.array_split(part, self.seeds) for part in corpus.test)))
 
 
-def with_champion(comparison: Comparison, *more: pd.DataFrame) -> pd.DataFrame:
-    """The scores, with those of the family that validated best repeated as *Champion*."""
-    rows = pd.concat([comparison.scores, *more], ignore_index=True)
-    best = min(FAMILIES, key=lambda method: comparison.searches[method].min())
-    return pd.concat([rows, rows[rows.method == best].assign(method="Champion")], ignore_index=True)
+def tune(
+    run: Run, name: str, settings: Settings, methods: Methods, protocol: Protocol, device: str
+) -> pd.DataFrame:
+    """The validation loss of every run in the searches: of any strength, and then of the rate."""
+    bases = {label: protocol.validation(run, name, s, device) for label, s in settings.items()}
+    plans = {(s, m): replace(bases[s], method=methods[m]) for s, m in product(settings, methods)}
+
+    def trial(change: Callable[..., Training], key: Any, value: float, _: int) -> partial:
+        return partial(_validation_loss, change(plans[key], float(value)))
+
+    starts = {key: plan.method.strength for key, plan in plans.items() if plan.method.searched}
+    strengths = search(run, "strengths", partial(trial, _at_strength), starts, [0], factor=4)
+    plans |= {key: _at_strength(plans[key], float(s.idxmin())) for key, s in strengths.items()}
+    starts = {key: plan.rate for key, plan in plans.items()}
+    rates = search(run, "learning rates", partial(trial, _at_rate), starts, [0])
+    rows = [
+        (*key, parameter, value, loss)
+        for parameter, searches in {"strength": strengths, "rate": rates}.items()
+        for key, losses in searches.items()
+        for value, loss in losses.items()
+    ]
+    return pd.DataFrame(rows, columns=["setting", "method", "parameter", "value", "loss"])
 
 
-def _searches(comparisons: Mapping[Any, Comparison]) -> pd.DataFrame:
-    losses = {(*key, m): s for key, c in comparisons.items() for m, s in c.searches.items()}
-    return search_table(losses, ["Text", "Study", "Score"])
+def compare(
+    run: Run,
+    names: Sequence[str],
+    settings: Settings,
+    methods: Methods,
+    searches: pd.DataFrame,
+    protocol: Protocol,
+    device: str,
+) -> pd.DataFrame:
+    """Each method's test scores in each setting, at the values that validated best."""
+    trials = {
+        (name, label, method, k): partial(
+            _test_results, name, _tuned(base, methods[method], searches, label, method)
+        )
+        for name, label in product(names, settings)
+        for k, base in enumerate(protocol.tests(run, name, settings[label], device))
+        for method in methods
+    }
+    results = run("training", trials).items()
+    rows = [
+        tidy([(name, m, k, scores)]).assign(setting=s) for (name, s, m, k), (scores, _) in results
+    ]
+    return pd.concat(rows, ignore_index=True)
+
+
+def tune_and_compare(
+    run: Run,
+    title: str,
+    names: Sequence[str],
+    settings: Settings,
+    tuned: Methods,
+    others: Methods,
+    protocol: Protocol,
+    device: str,
+) -> dict[str, pd.DataFrame]:
+    """Both of those, for each data set apart. The ``others`` have no search of their own."""
+    searches = {name: tune(run, name, settings, tuned, protocol, device) for name in names}
+    scores = [
+        compare(run, [name], settings, {**tuned, **others}, found, protocol, device)
+        for name, found in searches.items()
+    ]
+    tried = pd.concat(found.assign(dataset=name) for name, found in searches.items())
+    return {title: pd.concat(scores), f"{title}_searches": tried}
+
+
+def variations(usual: Setting, changes: Mapping[str, Sequence[int]]) -> dict[str, Setting]:
+    """Settings that differ from the usual one in one size. A wider model starts at a lower rate."""
+    found = {
+        f"{size} {value}": replace(usual, **{size: value})  # type: ignore[arg-type]
+        for size, values in changes.items()
+        for value in values
+    }
+    return {name: replace(s, rate=s.rate * usual.width / s.width) for name, s in found.items()}
+
+
+def learned(
+    run: Run,
+    names: Sequence[str],
+    settings: Settings,
+    runs: int,
+    searches: pd.DataFrame,
+    protocol: Protocol,
+    device: str,
+) -> dict[str, pd.DataFrame]:
+    """The weights that ``tune_weights`` tried on each text, and the test scores of the best."""
+    ((label, setting),) = settings.items()
+    bases = {name: protocol.validation(run, name, setting, device) for name in names}
+    trials = {
+        name: partial(_learn, _tuned(base, PAIR[CLUSTERS], searches, label, CLUSTERS), runs)
+        for name, base in bases.items()
+    }
+    tried, scores = run("weights", trials), []
+    for name, table in tried.items():
+        weights = table.drop(columns="loss").loc[table.loss.idxmin()].tolist()
+        method = {LEARNED: replace(PAIR[CLUSTERS], strength=weights)}
+        scores.append(compare(run, [name], settings, method, searches, protocol, device))
+    return {"weights": pd.concat(tried, names=["dataset", "run"]), "learned": pd.concat(scores)}
+
+
+def examples(
+    run: Run,
+    name: str,
+    settings: Settings,
+    methods: Methods,
+    searches: pd.DataFrame,
+    protocol: Protocol,
+    device: str,
+) -> dict[str, pd.DataFrame]:
+    """The first seed's middle level of clusters, and what its models write."""
+    ((label, setting),) = settings.items()
+    base = protocol.tests(run, name, setting, device)[0]
+    trials = {
+        key: partial(_test_results, name, _tuned(base, method, searches, label, key))
+        for key, method in methods.items()
+    }
+    written = run("training", trials).items()
+    sentences = [(method, *pair) for method, (_, found) in written for pair in found.items()]
+    levels = base.known.clusters.parts[1:]
+    clusters = levels[len(levels) // 2].get_buffer("clusters").numpy()
+    tokens = pd.DataFrame({"token": base.sample.words, "cluster": clusters})
+    tokens = tokens.assign(count=base.known.counts).sort_values(
+        "count", ascending=False, kind="stable"
+    )
+    shown = tokens.iloc[np.minimum(SHOWN_RANKS, len(tokens) - 1)].cluster
+    return {
+        "clusters": tokens[tokens.cluster.isin(shown)],
+        "sentences": pd.DataFrame(sentences, columns=["method", "prompt", "continuation"]),
+    }
+
+
+def times(
+    run: Run, names: Sequence[str], setting: Setting, protocol: Protocol, device: str
+) -> pd.DataFrame:
+    """The seconds that the log score and the clusters take to prepare, and for a step."""
+    trials = {
+        (name, k): partial(cost.training_times, base)
+        for name in names
+        for k, base in enumerate(protocol.tests(run, name, setting, device))
+    }
+    return by_method(run("times", trials, timed=True))
+
+
+def speeds(scores: pd.DataFrame, times: pd.DataFrame, steps: int) -> pd.DataFrame:
+    """The steps and seconds of a whole run that ends at the log score's final loss.
+
+    The steps are interpolated, in logarithms, between the runs of each length under the clusters.
+    They are never put below the shortest run's, nor above the longest's.
+    """
+    shares = {name: method.share for name, method in (SHORTER | PAIR).items() if name != LOG}
+    losses, seconds = cells(scores, "loss"), {m: cells(times, m) for m in ("prepare", "step")}
+    needed = pd.DataFrame({LOG: float(steps), CLUSTERS: 0.0}, losses.index)
+    for key, row in losses.iterrows():
+        reached = np.minimum.accumulate(row[list(shares)].to_numpy())
+        log_share = np.interp(-row[LOG], -reached, np.log(list(shares.values())))
+        needed.loc[key, CLUSTERS] = steps * np.exp(log_share)
+    both = {"steps": needed, "seconds": seconds["prepare"] + needed * seconds["step"]}
+    rows = pd.concat(both, names=["metric"]).melt(var_name="method", ignore_index=False)
+    return rows.reset_index()[["dataset", "method", "seed", "metric", "value"]]
+
+
+def gains(scores: pd.DataFrame) -> pd.DataFrame:
+    """The log score's test loss less the clusters', with each setting in the place of a method."""
+    by_setting = {name: cells(rows, "loss") for name, rows in scores.groupby("setting", sort=False)}
+    return tidy(
+        (name, setting, seed, {"gain": gain})
+        for setting, losses in by_setting.items()
+        for (name, seed), gain in (losses[LOG] - losses[CLUSTERS]).items()
+    )
+
+
+def _tuned(
+    base: Training, method: Method, searches: pd.DataFrame, setting: str, name: str
+) -> Training:
+    """The method's training, at the best values of its own searches, or of the one it is like."""
+    tried = searches[searches.setting == setting]
+    source = next(m for m in (name, method.like, LOG) if (tried.method == m).any())
+    best = (
+        tried[tried.method == source]
+        .sort_values("loss", kind="stable")
+        .groupby("parameter")
+        .value.first()
+    )
+    strength = float(best["strength"]) if "strength" in best else method.strength
+    return replace(base, method=replace(method, strength=strength), rate=float(best["rate"]))
+
+
+def _at_strength(training: Training, strength: Any) -> Training:
+    return replace(training, method=replace(training.method, strength=strength))
+
+
+def _at_rate(training: Training, rate: float) -> Training:
+    return replace(training, rate=rate)
+
+
+def _validation_loss(training: Training) -> float:
+    return measures.text_scores(training(), training.sample)["loss"]
+
+
+def _test_results(name: str, training: Training) -> tuple[dict[str, float], dict[str, str]]:
+    model, measure = training(), measures.number_scores if name in SERIES else measures.text_scores
+    return measure(model, training.sample), measures.continuations(model, training.sample)
+
+
+def _learn(training: Training, runs: int) -> pd.DataFrame:
+    """Each level's weight over the log score's, and the validation loss, for each run."""
+    tried = []
+
+    def loss(G: ConvexSum) -> float:
+        strengths = (G.weights[1:] / G.weights[0]).tolist()
+        found = _validation_loss(_at_strength(training, strengths))
+        tried.append({f"level {i}": w for i, w in enumerate(strengths, 1)} | {"loss": found})
+        return found
+
+    tune_weights(training.known.clusters, loss, runs=runs)
+    return pd.DataFrame(tried)

@@ -1,83 +1,103 @@
-"""Trains a model of the next token under one proper score."""
+"""One run of training: a model, a loss and a learning rate."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
-from calibthesis._random import generator
 from calibthesis._training.device import resolve_device
-from calibthesis.experiments.language.corpus import Corpus, Rows
-from calibthesis.experiments.language.measures import measure
-from calibthesis.language import linear_proper_loss
-from calibthesis.scoring import Utility
+from calibthesis.data.pretrained import Pretrained
+from calibthesis.experiments.language.corpus import Sample
+from calibthesis.experiments.language.methods import Knowledge, Method
+from calibthesis.experiments.language.transformer import FineTuned, Transformer
 
-CURVE_POINTS, CURVE_WINDOWS = 10, 96  # points of a learning curve, and the windows behind each
-BETAS = 0.9, 0.98
+BETAS, EPSILON, WEIGHT_DECAY = (0.9, 0.98), 1e-6, 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Setting:
-    """A model, built from a seed, with its text and the length of its training."""
+    """A model and the length of its run. A ``pretrained`` model brings its own size."""
 
-    build: Callable[[int], Any]
-    corpus: Corpus
     steps: int
     batch: int  # windows
-    device: str
+    context: int  # tokens in a window
+    rate: float  # the learning rate at which a search starts
+    vocabulary: int = 0
+    width: int = 0
+    layers: int = 0
+    pretrained: Pretrained | None = None
+    spare: int = 0  # further windows that the clusters are found in, and that the run does not read
     bfloat16: bool = False  # for the products of training
 
 
-def validation_scores(setting: Setting, G: Utility, lr: float, seed: int) -> dict[str, float]:
-    """The scores on the validation set after training."""
-    *_, model = updates(setting, G, lr, seed)
-    return measure(model, setting.corpus.validation, setting.corpus)
+@dataclass(frozen=True)
+class Training:
+    """All that one run needs. Calling it trains a new model."""
 
+    setting: Setting
+    sample: Sample
+    known: Knowledge
+    method: Method
+    rate: float
+    device: str
 
-def train_and_test(
-    setting: Setting, G: Utility, lr: float, seed: int, test: Rows
-) -> tuple[dict[str, float], dict[int, float]]:
-    """The final scores, and the log loss along the way on the first of the test windows."""
-    checkpoints, curve = np.linspace(0, setting.steps, CURVE_POINTS + 1)[1:].round(), {}
-    curve_rows = test.first(CURVE_WINDOWS)
-    for step, model in enumerate(updates(setting, G, lr, seed), 1):
-        if step in checkpoints:
-            curve[step] = measure(model, curve_rows, setting.corpus)["loss"]
-    return measure(model, test, setting.corpus), curve
+    def __call__(self) -> nn.Module:
+        *_, model = self.updates()
+        return model
 
+    def updates(self) -> Iterator[nn.Module]:
+        """Yields the model before training, and after each step of AdamW.
 
-def updates(setting: Setting, G: Utility, lr: float, seed: int) -> Iterator[Any]:
-    """Yields the model after each step."""
-    model, batches = start(setting, seed)
-    optimiser = torch.optim.Adam(model.parameters(), betas=BETAS, eps=1e-12, fused=True)
-    G, device = deepcopy(G).to(model.head.device), model.head.device.type
-    precision = torch.autocast(device, torch.bfloat16) if setting.bfloat16 else nullcontext()
-    for factor, x, y in batches:
-        optimiser.param_groups[0]["lr"] = lr * factor
-        optimiser.zero_grad()
-        with precision:
-            loss = linear_proper_loss(model(x), model.head, y, G, bias=model.bias)
-        loss.backward()
-        optimiser.step()
+        The learning rate rises linearly for a tenth of the run, and then falls linearly to zero.
+        """
+        device, setting = resolve_device(self.device), self.setting
+        steps = math.ceil(setting.steps * self.method.share)
+        _keep_freed_memory()
+        model = self._new_model().to(device)
+        loss = deepcopy(self.method.loss(self.known, self.method.strength)).to(device)
+        optimiser = _adamw(model)
+        windows = np.resize(self.sample.train, (steps, setting.batch, setting.context + 1))
+        schedule = np.interp(np.arange(1, steps + 1), [0, steps / 10, steps + 1], [0, 1, 0])
         yield model
+        for factor, batch in zip(
+            schedule, torch.tensor(windows, device=device).long(), strict=True
+        ):
+            for group in optimiser.param_groups:
+                group["lr"] = self.rate * float(factor)
+            with torch.autocast(device.type, torch.bfloat16) if setting.bfloat16 else nullcontext():
+                logits = model(batch[:, :-1])
+            optimiser.zero_grad()
+            loss(logits.flatten(0, 1).float(), batch[:, 1:].flatten()).backward()
+            optimiser.step()
+            yield model
+
+    def _new_model(self) -> nn.Module:
+        setting = self.setting
+        if setting.pretrained:
+            return FineTuned(setting.pretrained)
+        model = Transformer(self.known.counts, setting.width, setting.layers, self.sample.seed)
+        if self.method.from_vectors:
+            model.start_from(self.known.vectors)
+        return model
 
 
-def start(setting: Setting, seed: int) -> tuple[Any, list[tuple]]:
-    """A new model, and its batches. No window repeats until all have been seen.
+def _adamw(model: nn.Module) -> torch.optim.AdamW:
+    """AdamW that decays the matrices alone."""
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": WEIGHT_DECAY},
+        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0},
+    ]
+    return torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
 
-    Each batch comes with its multiplier of the learning rate: a linear warm-up for a tenth of the
-    run, and then a linear decay to zero.
+
+def _keep_freed_memory() -> None:
+    """Frees one large block, after which glibc reuses smaller ones instead of mapping new pages.
+
+    Page faults would otherwise take a quarter of a step, and hide a difference between the losses.
     """
-    device, steps = resolve_device(setting.device), setting.steps
-    model, train = setting.build(seed).to(device), setting.corpus.train
-    order = generator(seed, "windows").permutation(len(train.inputs))
-    order = np.resize(order, steps * setting.batch)
-    inputs, targets = (
-        torch.tensor(part[order], device=device).split(setting.batch) for part in train
-    )
-    factors = [min(10 * k / steps, (steps + 1 - k) / (0.9 * steps), 1) for k in range(1, steps + 1)]
-    return model, list(zip(factors, inputs, targets, strict=True))
+    np.empty(2**25 - 2**16, np.uint8)

@@ -1,30 +1,41 @@
-"""Two models of the next token. Each returns the hidden states for its ``head`` and ``bias``."""
+"""Two models, each from tokens of shape (batch, context) to the next token's logits."""
+
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
 
 from calibthesis._checks import Array
-from calibthesis._training.device import resolve_device
 from calibthesis._training.seeding import torch_seed
 from calibthesis.data.pretrained import Pretrained
+
+HEAD_SCALE = 0.4  # of the unit vectors that an output layer may start from
+ROTARY_BASE = 100  # the usual 10,000 is for far longer contexts
 
 
 class Transformer(nn.Module):
     """A small causal transformer. It starts by forecasting each token's frequency in ``counts``."""
 
-    def __init__(self, counts: Array, context: int, width: int, layers: int, seed: int) -> None:
+    def __init__(self, counts: Array, width: int, layers: int, seed: int) -> None:
         super().__init__()
         with torch_seed(seed):
             self.tokens = nn.Parameter(torch.randn(len(counts), width) / 4)
-            self.positions = nn.Parameter(torch.randn(context, width) / 16)
             self.blocks = nn.Sequential(*(_Block(width) for _ in range(layers)))
         self.norm = nn.LayerNorm(width)
         self.head = nn.Parameter(torch.zeros(len(counts), width))
         self.bias = nn.Parameter(torch.tensor(counts + 1.0).float().log())
 
     def forward(self, tokens: Tensor) -> Tensor:
-        hidden = nn.functional.embedding(tokens, self.tokens) + self.positions[: tokens.shape[1]]
-        return self.norm(self.blocks(hidden))
+        hidden = nn.functional.embedding(tokens, self.tokens)
+        return nn.functional.linear(self.norm(self.blocks(hidden)), self.head, self.bias)
+
+    @torch.no_grad()
+    def start_from(self, vectors: Array) -> None:
+        """Puts unit vectors, suitably scaled, in the first columns of the embeddings and head."""
+        start = torch.tensor(vectors[:, : self.head.shape[1]])
+        columns = start.shape[1]
+        self.tokens[:, :columns] = start * columns**0.5 / 4
+        self.head[:, :columns] = start * HEAD_SCALE
 
 
 class _Block(nn.Module):
@@ -41,34 +52,27 @@ class _Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        query, key = _rotated(query), _rotated(key)
         attended = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.projection(attended.transpose(1, 2).flatten(2))
         return x + self.mlp(x)
 
 
-class AdaptedModel(nn.Module):
-    """A small network that corrects a pretrained model's last hidden state, and a bias.
+def _rotated(x: Tensor) -> Tensor:
+    """Rotary position embedding: each pair of coordinates turns with the position."""
+    first, second = x.chunk(2, -1)
+    positions, pairs = (torch.arange(n, device=x.device) for n in first.shape[-2:])
+    angles = positions[:, None] / ROTARY_BASE ** (pairs / len(pairs))
+    cos, sin = angles.cos().to(x), angles.sin().to(x)
+    return torch.cat([first * cos - second * sin, first * sin + second * cos], -1)
 
-    It reads what :func:`last_states` stored. The output layer is frozen, and cut to ``tokens``.
-    """
 
-    head: Tensor
+class FineTuned(nn.Module):
+    """A copy of a pretrained model, all of whose weights are trained."""
 
-    def __init__(self, model: Pretrained, tokens: Array, width: int, seed: int) -> None:
+    def __init__(self, model: Pretrained) -> None:
         super().__init__()
-        self.register_buffer("head", model.language_model().get_output_embeddings().weight[tokens])
-        self.bias = nn.Parameter(torch.zeros(len(tokens)))
-        with torch_seed(seed):
-            self.down = nn.Linear(self.head.shape[1], width)
-        self.up = nn.Parameter(torch.zeros(width, self.head.shape[1]))
+        self.model = deepcopy(model.language_model()).requires_grad_()
 
-    def forward(self, states: Tensor) -> Tensor:
-        clipped = states.float().clamp(-3, 3)  # a few huge coordinates would drown the rest
-        return states + nn.functional.gelu(self.down(clipped)) @ self.up
-
-
-def last_states(model: Pretrained, device: str, windows: Array) -> Array:
-    """The pretrained model's last hidden states for these windows, in half precision."""
-    body = model.language_model(resolve_device(device)).base_model
-    batches = torch.tensor(windows, device=body.device).split(32)
-    return torch.cat([body(batch, use_cache=False)[0].half().cpu() for batch in batches]).numpy()
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.model(tokens, use_cache=False).logits
