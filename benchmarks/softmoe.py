@@ -85,16 +85,16 @@ def pruning(batch, hidden):
     }
 
 
-def classifier(signal):
+def classifier(signal, dim, experts, hidden):
     """A model trained for pruning, and new inputs: noise plus ``signal`` times a pattern."""
-    patterns = torch.randn(10, 8, 32)
+    patterns = torch.randn(10, 8, dim)
 
     def draw(rows):
         y = torch.randint(10, (rows,))
-        return torch.randn(rows, 8, 32) + signal * patterns[y], y
+        return torch.randn(rows, 8, dim) + signal * patterns[y], y
 
-    layer = SoftMoE(32, EXPERTS, 1, 512, normalize=False)
-    model = nn.Sequential(layer, nn.Flatten(), nn.Linear(8 * 32, 10))
+    layer = SoftMoE(dim, experts, 1, hidden, normalize=False)
+    model = nn.Sequential(layer, nn.Flatten(), nn.Linear(8 * dim, 10))
     optimiser = torch.optim.Adam(model.parameters(), 2e-3, fused=True)
     for _ in range(60):
         optimiser.zero_grad()
@@ -103,12 +103,12 @@ def classifier(signal):
     return model.eval(), draw(2000)[0], *draw(BATCH)
 
 
-def certified(name, signal):
-    model, held_out, x, y = classifier(signal)
+def certified(name, signal, dim=32, experts=EXPERTS, hidden=512, repeats=2 * REPEATS):
+    model, held_out, x, y = classifier(signal, dim, experts, hidden)
     with warnings.catch_warnings(action="ignore"):  # that nothing is pruned, which the row says
         pruner = CalibratedPruner(model).fit(held_out)
     rivals = {"full": torch.no_grad()(partial(model, x)), "pruned": partial(pruner.run, x)}
-    one, two = timed(rivals, 2 * REPEATS)
+    one, two = timed(rivals, repeats)
     return {
         "Model": name,
         "Accuracy": f"{(rivals['full']().argmax(1) == y).float().mean():.0%}",
@@ -127,7 +127,9 @@ def tables():
     return [
         pd.DataFrame(training(*size) for size in TRAINING),
         pd.DataFrame(pruning(*size) for size in sizes),
-        pd.DataFrame([certified("Sure", 1.0), certified("Unsure", 0.1)]),
+        pd.DataFrame(
+            [certified("Sure", 1.0), certified("Unsure", 0.1), certified("Tiny", 1.0, 3, 8, 4, 200)]
+        ),
     ]
 
 

@@ -128,6 +128,8 @@ def model_arguments(x: Batch, keywords: Mapping[str, Any]) -> tuple[tuple, dict[
 
 def logits_of(output: Any) -> Tensor:
     """Returns a model's output, or the logits in it, where Hugging Face's models put them."""
+    if isinstance(output, Tensor):
+        return output
     if isinstance(output, Mapping):
         return output.get("logits", output)
     return output[0] if isinstance(output, tuple) else output
@@ -167,21 +169,35 @@ class Inputs:
         return (self[i : i + self.batch_size] for i in range(0, len(self), self.batch_size))
 
     def logits(self, model: nn.Module) -> Tensor:
-        """Returns the model's logits, computed in evaluation mode; its mode is then restored."""
-        device, outputs = next(model.parameters()).device, []
-        training = [module for module in model.modules() if module.training]
-        if training:
-            model.eval()
-        try:
-            for batch in self.batches():
-                keywords = {name: values.to(device) for name, values in batch.keywords.items()}
-                with torch.no_grad():
-                    output = model(*(x.to(device) for x in batch.args), **keywords)
-                outputs.append(_validate_logits(logits_of(output), len(batch)))
-        finally:
-            for module in training:
-                module.training = True
+        outputs = [evaluate(model, len(b), *b.args, **b.keywords) for b in self.batches()]
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+
+
+def batched_logits(model: nn.Module, x: Batch, keywords: dict, batch_size: int) -> Tensor:
+    """Returns :meth:`Inputs.logits`. One batch of one tensor skips what would slow a tiny model."""
+    if isinstance(x, Tensor) and not keywords and x.ndim and 0 < x.shape[0] <= batch_size:
+        return evaluate(model, x.shape[0], x)
+    return Inputs(x, keywords, batch_size).logits(model)
+
+
+def evaluate(model: nn.Module, rows: int, /, *args: Tensor, **keywords: Tensor) -> Tensor:
+    """Returns one batch's logits, computed in evaluation mode; the mode is then restored."""
+    training, device = [], None
+    for module in model.modules():  # once: parameters() would walk the model again, and slowly
+        if module.training:
+            training.append(module)
+        if device is None and isinstance(module, SoftMoE):
+            device = module.phi.device
+    if training:
+        model.eval()
+    try:
+        keywords = {name: values.to(device) for name, values in keywords.items()}
+        with torch.no_grad():
+            output = model(*[x.to(device) for x in args], **keywords)
+    finally:
+        for module in training:
+            module.training = True
+    return _validate_logits(logits_of(output), rows)
 
 
 def _validate_logits(logits: Tensor, rows: int) -> Tensor:
@@ -190,6 +206,7 @@ def _validate_logits(logits: Tensor, rows: int) -> Tensor:
             f"model must return logits of shape ({rows}, classes), for two or more classes, "
             f"not {describe(logits)}"
         )
-    if not math.isfinite(logits.abs().max()):
+    # The sum is the quickest test, but may overflow where every logit is finite.
+    if not (math.isfinite(logits.sum().item()) or logits.isfinite().all()):
         raise ValueError("model returned logits that are not finite; look for NaN in x")
     return logits

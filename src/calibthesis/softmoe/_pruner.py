@@ -17,7 +17,14 @@ from calibthesis._checks import as_floats, as_probability, check_choice
 from calibthesis.softmoe._cascade import PrunedOutput, run_cascade
 from calibthesis.softmoe._cost import estimated_seconds
 from calibthesis.softmoe._layer import Part
-from calibthesis.softmoe._models import Batch, Inputs, class_labels, resolve_part, soft_moe_layers
+from calibthesis.softmoe._models import (
+    Batch,
+    Inputs,
+    batched_logits,
+    class_labels,
+    resolve_part,
+    soft_moe_layers,
+)
 from calibthesis.softmoe._risk import certify, credits, critical_value
 from calibthesis.softmoe._search import (
     Search,
@@ -161,11 +168,11 @@ class CalibratedPruner(BaseEstimator):
         """Returns the pruned model's logits and what they cost, on the model's device."""
         if not hasattr(self, "threshold_"):  # the check is slow beside a small model
             check_is_fitted(self, "threshold_")
-        inputs = Inputs(x, keywords, self.batch_size)
         if self.threshold_ is None and self._unpruned_count is not None:
-            logits = inputs.logits(self.model)
-            counts = logits.new_full((2, len(inputs)), self._unpruned_count, dtype=torch.float)
-            return PrunedOutput(logits, *counts.unbind())
+            logits = batched_logits(self.model, x, keywords, self.batch_size)
+            counts = logits.new_full(logits.shape[:1], self._unpruned_count, dtype=torch.float)
+            return PrunedOutput(logits, counts, counts.clone())
+        inputs = Inputs(x, keywords, self.batch_size)
         rules = rules_of_passes(self._rule, self._steps, self.threshold_)
         return run_cascade(self.model, inputs, self._of, rules, self.threshold_ or 0)
 
