@@ -167,9 +167,9 @@ plots:  # each metric's mean, by method
     template: src/calibthesis/pipeline/curves.json
     x: surrogate
     y: value
-- results/softmoe/tables/sizes.csv:
+- results/softmoe/tables/choices.csv:
     template: src/calibthesis/pipeline/curves.json
-    x: experts
+    x: dataset
     y: value
 - results/scoring/tables/real.csv:
     template: src/calibthesis/pipeline/curves.json

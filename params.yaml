@@ -190,36 +190,34 @@ decisions:
 softmoe:
   default:
     device: auto
-    seed: 100
+    seed: 1000
     text_model: sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41
-    picture_model: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
-    datasets: [mnist, movie_reviews]  # the first has its tokens and experts varied
-    max_rows: 11000
-    tuning_rows: 1000
-    folds: 5
-    recipe: {dim: 64, experts: 32, hidden: 512, epochs: 3, batch: 64}
-    sweep: {tokens: [1, 4, 16], experts: [8, 32, 128], width: 2048}
-    redraws: 1000
-    repeats: 3
+    datasets: [mnist, movie_reviews]  # pictures, then texts
+    # Pilots had max_rows 50000 for digits and 8000 for reviews, and so held out other rows.
+    digits: {max_rows: 70000, calibration_rows: 10000, test_rows: 10000, blocks: 10, batch: 1000, repeats: 2,
+      kept: [2, 4, 8], patch: 14, dim: 64, experts: 64, hidden: 512, steps: 1000, widths: [32, 64, 128, 256]}
+    rotated: {steps: 2000}  # where they differ from the digits
+    unsure_steps: 60
+    small: {blocks: 4, patch: 7, dim: 32, experts: 32, hidden: 32, steps: 700}  # a model for each block
+    reviews: {max_rows: 25000, calibration_rows: 2000, test_rows: 960, blocks: 6, batch: 32, repeats: 1,
+      kept: [16, 32, 64], tokens: 128, steps: 300, router_steps: 50, pruning_steps: 100, shallow_layers: 2}
   smoke:
     seed: 0
     text_model: untrained
-    picture_model: untrained
-    max_rows: 240
-    tuning_rows: 40
-    folds: 2
-    recipe: {dim: 4, experts: 8, hidden: 4, epochs: 1, batch: 64}
-    sweep: {tokens: [1, 16], experts: [4, 8], width: 16}
-    redraws: 5
-    repeats: 1
+    digits: {max_rows: 1000, calibration_rows: 320, test_rows: 40, blocks: 2, batch: 320, repeats: 1,
+      kept: [1, 2, 3], patch: 14, dim: 4, experts: 4, hidden: 4, steps: 2, widths: [2, 4]}
+    rotated: {steps: 2}
+    unsure_steps: 1
+    small: {blocks: 2, patch: 14, dim: 4, experts: 4, hidden: 4, steps: 2}
+    reviews: {max_rows: 80, calibration_rows: 20, test_rows: 8, blocks: 2, batch: 32, repeats: 1,
+      kept: [2, 4, 8], tokens: 16, steps: 4, router_steps: 1, pruning_steps: 3, shallow_layers: 1}
   full:
-    datasets: [mnist, fashion_mnist, movie_reviews]
-    max_rows: 70000
-    folds: 10
-    recipe: {dim: 256, experts: 64, hidden: 1024, epochs: 15, batch: 128}
-    sweep: {tokens: [1, 2, 4, 8, 16], experts: [8, 32, 128, 512], width: 16384}
-    redraws: 4000
-    repeats: 15
+    digits: {max_rows: 70000, calibration_rows: 10000, test_rows: 10000, blocks: 10, batch: 1000, repeats: 15,
+      kept: [2, 4, 8], patch: 14, dim: 128, experts: 128, hidden: 1024, steps: 10000, widths: [32, 64, 128, 256, 512]}
+    rotated: {steps: 40000}
+    small: {blocks: 10, patch: 7, dim: 64, experts: 64, hidden: 64, steps: 5000}
+    reviews: {max_rows: 25000, calibration_rows: 2500, test_rows: 1600, blocks: 10, batch: 128, repeats: 5,
+      kept: [32, 64, 128], tokens: 256, steps: 1000, router_steps: 200, pruning_steps: 600, shallow_layers: 2}
 
 scoring:
   default:

@@ -10,7 +10,6 @@ from torch.nn.functional import cross_entropy
 
 from calibthesis._training.device import resolve_device
 from calibthesis.experiments.shared.timing import seconds
-from calibthesis.experiments.softmoe.cost import savings
 from calibthesis.language import corpus_utility, linear_proper_loss
 from calibthesis.scoring import ConvexSum, Quadratic, Shannon
 from calibthesis.softmoe import SoftMoE
@@ -18,11 +17,13 @@ from calibthesis.softmoe import SoftMoE
 WIDTH, RANK, REPEATS = 256, 32, 9
 
 
+@torch.no_grad()
 def pruning(batch, hidden, device):
     layer = SoftMoE(WIDTH, 64, 1, hidden).to(device)
     run = partial(layer, torch.randn(batch, 16, WIDTH, device=device))
-    saved = savings([run], {"16 of 64": partial(run, top_k=16)}, REPEATS, device)
-    return saved.assign(batch=batch, hidden=hidden)
+    rounds = [[seconds(partial(run, top_k=k), device) for k in (None, 16)] for _ in range(REPEATS)]
+    full, pruned = np.median(rounds, 0)
+    return {"batch": batch, "hidden": hidden, "speed-up with 16 of 64 experts": full / pruned}
 
 
 def losses(tokens, vocabulary, device):
@@ -52,7 +53,7 @@ def main(device):
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
     print(f"{name}, torch {torch.__version__}\n\nSoft MoE, full ÷ pruned")
     sizes = [(scale * batch, scale * hidden) for batch in (1, 16, 256) for hidden in (8, 128)]
-    print(pd.concat(pruning(*size, device) for size in sizes).round(2).to_string(index=False))
+    print(pd.DataFrame(pruning(*size, device) for size in sizes).round(2).to_string(index=False))
     tokens, vocabulary = 128 * scale, 8000 * scale
     print(f"\nThe output layer and the loss, for {tokens:,} tokens of {vocabulary:,}")
     table = pd.DataFrame(losses(tokens, vocabulary, device)).groupby("loss", sort=False).median()

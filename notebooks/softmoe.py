@@ -3,24 +3,30 @@
 #
 # A *soft mixture of experts* (Soft MoE) is a layer of many small networks, the experts. It holds two kinds of
 # distribution: one over the tokens that each expert reads, and one over the experts that each token hears. Section 3.1
-# of the thesis proposal {cite:p}`chung2025proposal` asks whether they are calibrated, and whether they could be used to
-# *prune*, that is, to skip experts or tokens at inference. It gives no method, so this chapter supplies one for each
-# question.
+# of the thesis proposal {cite:p}`chung2025proposal` asks whether they are calibrated, and whether calibrated ones could
+# be used to *prune*, that is, to skip experts or tokens at inference. It gives no method, so this chapter supplies one
+# for each question.
 #
-# They are not calibrated: they understate how often their first choice is the one that matters most. Pruning by them
-# works all the same, and a model that is trained for it runs about twice as fast for a small loss of accuracy. But if
-# the pruned model must be *guaranteed* to give nearly all the same answers, the pruners that we timed save too little
-# time to matter, or lose some.
+# The weights are not calibrated as they come. A map learned on held-out inputs removes most of the error, but it hardly
+# improves pruning. What does is to *train* for pruning. A model that is trained so, and is good at its task, can be
+# *certified* to keep its answers or its accuracy while it runs much faster. Yet on digits a cascade of ordinary dense
+# networks, with the same certificate, is faster still.
 
 # %% tags=["hide-cell"]
-import pandas as pd
+from dataclasses import replace
 
-from calibthesis import metrics
+import numpy as np
+import torch
+from scipy.stats import binom
+
 from calibthesis.data.pretrained import find_model
-from calibthesis.experiments.softmoe import claims, figures, measures, risk_control, study, tokens
-from calibthesis.pipeline.estimates import leads, level, overview
+from calibthesis.experiments.softmoe import claims, examples, figures, routing, study
+from calibthesis.experiments.softmoe.comparisons import TIMINGS, comparisons, summary
+from calibthesis.experiments.softmoe.digits import Digits
+from calibthesis.experiments.softmoe.reviews import Reviews
+from calibthesis.pipeline.estimates import level, ratio
 from calibthesis.pipeline.report import Chapter
-from calibthesis.softmoe import CalibratedPruner, calibrate_routing, removal_damage, routing_shares
+from calibthesis.softmoe import SoftMoE
 
 chapter = Chapter("softmoe")
 
@@ -28,18 +34,46 @@ chapter = Chapter("softmoe")
 device = chapter.parameters["device"]
 seed = chapter.parameters["seed"]
 text_model = chapter.parameters["text_model"]
-picture_model = chapter.parameters["picture_model"]
 datasets = chapter.parameters["datasets"]
-max_rows = chapter.parameters["max_rows"]
-tuning_rows = chapter.parameters["tuning_rows"]
-folds = chapter.parameters["folds"]
-recipe = chapter.parameters["recipe"]
-sweep = chapter.parameters["sweep"]
-redraws = chapter.parameters["redraws"]
-repeats = chapter.parameters["repeats"]
+digits = chapter.parameters["digits"]
+rotated = chapter.parameters["rotated"]
+unsure_steps = chapter.parameters["unsure_steps"]
+small = chapter.parameters["small"]
+reviews = chapter.parameters["reviews"]
+
+# %% tags=["hide-cell"]
+pictures, texts = datasets
+tasks = {
+    "Digits": Digits(dataset=pictures, risk="changed", **digits),
+    "Rotated digits": Digits(dataset=pictures, rotated=True, **digits | rotated),
+    "Reviews": Reviews(dataset=texts, encoder=find_model(text_model, "text_model"), **reviews),
+}
+small_tasks = {name: replace(tasks[name], **small) for name in ("Digits", "Rotated digits")}
+unsure_task = replace(
+    tasks["Rotated digits"], steps=unsure_steps, for_pruning=False, risk="changed", widths=[]
+)
+options = {"seed": seed, "device": device, "large": True}
+timed = options | {"timings": ["milliseconds"]}
+scores, certificates = chapter.study("speeds", study.compare, tasks, **timed, parts=["tasks"])
+first_pass, kept_experts, kept_tokens = chapter.study("kept", examples.examples, tasks, **options)
+unsure = chapter.study("unsure", study.pruner_alone, "Unsure", unsure_task, **timed)
+calibration, choices = chapter.study(
+    "routing", routing.routing, small_tasks, seed, device, parts=["tasks"]
+)
+compared = chapter.store("comparisons", comparisons(scores, certificates))
+unsure = chapter.store("unsure_comparisons", comparisons(unsure))
+chapter.figure("layer", figures.layer())
 
 # %% [markdown]
 # ## The layer
+#
+# ```{glue:figure} layer
+# :name: fig-softmoe-layer
+# :alt: Four tokens are joined to three slots by lines of varying width. Each slot feeds one expert, and the experts are joined to four outputs. The third expert is grey, and marked as pruned.
+#
+# Each expert reads one weighted average of the tokens, and each token's output is a weighted average of the experts'.
+# The lines are as wide as the weights, which are made up here. The expert that is heard least is pruned.
+# ```
 #
 # Let $X$ hold $m$ tokens of width $d$, and let $\Phi$ hold a column for each of $n$ experts $f_j$. The *dispatch*
 # weights $D$ and the *combine* weights $C$ are the same logits, normalised in two directions
@@ -54,72 +88,26 @@ repeats = chapter.parameters["repeats"]
 # layer's output is $C \tilde Y$.
 # ```
 #
-# `SoftMoE` with `normalize=False` is exactly this. Each column of $D$ sums to one over the tokens, and each row of $C$
-# over the experts.
-#
-# (softmoe-tasks)=
-# ## Two tasks for routing
-#
-# Our tokens come from frozen pretrained models, and are computed once. In both tasks the tokens that matter change from
-# one input to the next.
-#
-# - *Digits.* An MNIST digit lies at a random place on a black picture of four times its area. DINOv2-small cuts that
-#   into 16 patches.
-# - *Reviews.* MiniLM reads two one-sentence film reviews together, as up to {glue:text}`longest` tokens with a mask.
-#   The class is the first one's sentiment.
-#
-# The main model embeds the tokens at width {glue:text}`dim`, passes them through one Soft MoE layer, and classifies
-# their mean. It has {glue:text}`experts` experts of {glue:text}`hidden` hidden units, and no residual connection, so
-# everything passes through the experts. Three controls replace that layer. The *probe* has none, so it is linear. The
-# *dense* layer runs one network on every token, sized to need as many operations as the experts. The *sparse* mixture
-# sends each token to two of the same experts. An expert reads one slot however many tokens there are, so dropping
-# tokens saves work mainly in later layers. To time that, we also train a *transformer* of three blocks, with a Soft MoE
-# in the first.
-#
-# In each task {glue:text}`tuning_rows` inputs are set apart to choose learning rates and fit temperatures. Every other
-# input is tested once, in {glue:text}`folds` folds. Four fifths of what a fold leaves train the models, and the last
-# fifth certifies the pruners.
+# That output is a sum over the experts, in which expert $j$ has the total weight $\sum_i C_{ij}$, its *mass*. The mass
+# is known before any expert runs. So, as in the author's later paper {cite:p}`chung2025implicit`, we can run only the
+# $k$ experts of greatest mass, and count the others as zero. Here it is by hand, and then by the library.
 
-# %% tags=["hide-input"]
-encoders = find_model(text_model, "text_model"), find_model(picture_model, "picture_model")
-setup = study.Setup(encoders, max_rows, tuning_rows, folds, recipe)
-options = {"device": device, "large": True}
-rates = chapter.study(
-    "rates", study.learning_rates, datasets, setup, seed, **options, parts=["names"]
-)
-times = ["time_ratio", *(f"time_ratio_{k}" for k in measures.TIMED)]
-models, routing, choices, guarantees, speeds = chapter.study(
-    "models",
-    study.compare_models,
-    datasets,
-    setup,
-    rates,
-    redraws,
-    repeats,
-    seed,
-    **options,
-    parts=["names"],
-    timings=times,
-)
-best = rates.set_index(["Data", "Model"]).Chosen[datasets[0], "Soft MoE"]
-first = {"name": datasets[0], "setup": setup, "rate": best} | options
+# %%
+layer = SoftMoE(dim=8, num_experts=6, normalize=False, random_state=0)
+X = torch.randn(5, 8, generator=torch.Generator().manual_seed(0))
 
-headings = {"accuracy": "Accuracy", "lead": "Less Soft MoE's"}
-chapter.table("models", overview(leads(models, "accuracy", "Soft MoE"), headings, by="dataset"))
-chapter.table("rates", rates, ".2g")
-chapter.quote(",", **recipe, tuning_rows=tuning_rows, folds=folds, longest=tokens.MAX_TOKENS)
+logits = X @ layer.phi
+D, C = logits.softmax(dim=0), logits.softmax(dim=1)
+slots = D.T @ X
+Y = layer.experts(slots[None, :, None])[0, :, 0]
+kept = C.sum(dim=0).topk(2).indices
+by_hand = C[:, kept] @ Y[kept]
+
+torch.allclose(by_hand, layer(X[None], top_k=2)[0], atol=1e-6)
 
 # %% [markdown]
-# ```{glue} models
-# ```
-#
-# Figures are means ± half their 95% intervals. Soft MoE beats the probe on both tasks, so routing does some work. Its
-# lead is small on the digits, where no model does well: most of what a mean of the tokens misses, routing misses too.
-#
-# ````{dropdown} The search for learning rates
-# ```{glue} rates
-# ```
-# ````
+# A token has a mass too, $\sum_j D_{ij}$. In a transformer the experts are a small part of the work. There it pays to
+# put the layer first, and to drop the tokens of least mass before all the other layers.
 #
 # ## Is the routing calibrated?
 #
@@ -129,278 +117,338 @@ chapter.quote(",", **recipe, tuning_rows=tuning_rows, folds=folds, longest=token
 #
 # $$ \begin{aligned} \Delta_j = {} & \operatorname{logit} P(y \mid x) \\ & - \operatorname{logit} P_{-j}(y \mid x). \end{aligned} $$ (eq-softmoe-damage)
 #
-# The event is that $j$ has the greatest $\Delta_j$. That gives four forecasts to judge:
+# The event is that $j$ has the greatest $\Delta_j$.
 #
 # | Forecast | It predicts | A removal |
 # |---|---|---|
 # | Row $i$ of $C$ | The expert that token $i$ needs most | Sets $C_{ij}$ to zero |
 # | Column $j$ of $D$ | The token that expert $j$ needs most | Hides token $i$ from that expert's slot |
-# | $C$, pooled: each expert's *mass* $\sum_i C_{ij}$, as a share | The expert that the input needs most | Prunes the expert |
-# | $D$, pooled: each token's mass $\sum_j D_{ij}$, as a share | The token that the input needs most | Drops the token from the input |
 #
-# The proposal asks about the first two. Pruning uses the last two. We recalibrate those two with a pair of
-# temperatures, and call the result *calibrated mass*. The routing logits are divided by $T$ before the weights are
-# computed. Each mass is then raised to the power $1/U$. Both are fitted on held-out inputs, to give the most damaging
-# removal the greatest likelihood. For experts, with $C^{(T)}$ the combine weights at temperature $T$:
+# `routing_forecast` draws one row or column from each input, sorts its weights, and finds the event. From there it is
+# an ordinary [forecast of classes](../classes.md), which `ClassRecalibrator` can correct:
 #
-# $$ p_j \propto \Big( \sum_i C^{(T)}_{ij} \Big)^{1/U}. $$ (eq-softmoe-temperatures)
-#
-# $T$ can change the ranking, and $U$ only the confidence. They are used for selection alone, so the unpruned network
-# computes what it did before. Here is the library at work on one model of the digits.
-
-
-# %%
-def calibrate(model, held_out):
-    known = removal_damage(model, held_out.x, held_out.y, mask=held_out.mask).argmax(1)
-    calibrate_routing(model, held_out.x, known, mask=held_out.mask)
-
-
-def routing_at_work(run, **settings):
-    model, _, held_out, test = study.one_model(run, **settings)
-    worst = removal_damage(model, test.x, test.y, mask=test.mask).argmax(1)
-    raw = routing_shares(model, test.x, mask=test.mask)
-    calibrate(model, held_out)
-    calibrated = routing_shares(model, test.x, mask=test.mask)
-    return pd.concat(
-        metrics.classification_reliability(worst, p).assign(
-            method=name, error=metrics.classification_calibration_error(worst, p)
-        )
-        for name, p in {"Mass": raw, "Calibrated mass": calibrated}.items()
-    )
-
-
-curves = chapter.study("reliability", routing_at_work, **first)
-for name, error in curves.groupby("method", sort=False).error.first().items():
-    print(f"{name}: calibration error {error:.3f}")
-chapter.figure("reliability", figures.reliability(curves))
-
-# %% [markdown]
-# ```{glue:figure} reliability
-# :name: fig-softmoe-reliability
-# :alt: Two reliability curves for the expert of greatest share, before and after temperatures, beside the diagonal.
-#
-# In one model of the digits, the expert of greatest mass matters most far more often than its share says. Temperatures
-# bring the curve near the diagonal. Grey bars show the range of chance.
+# ```python
+# worst, weights = routing_forecast(model, x, y)
+# better = ClassRecalibrator().fit(worst, weights)
 # ```
 #
-# We repeat this in every fold, for all four forecasts. From each test input we take one row and one column at random,
-# so that they are independent. Rows and columns are repaired by a single temperature. The *calibration error* is the
-# mean gap between the greatest weight and how often its candidate matters most. *Chance* is the error that true
-# probabilities would show.
+# Every removal costs a pass of the model, so we use small ones: {glue:text}`small_experts` experts, on
+# {glue:text}`small_tokens` patches of an MNIST digit, which is either upright or rotated by a random angle. For each
+# task we train {glue:text}`small_models` in the ordinary way, and test each on rows of its own. The maps are fitted on
+# {glue:text}`map_rows` other held-out rows. The *calibration error* is the mean gap between the greatest weight and
+# how often its candidate matters most. *Chance* is the error that true probabilities would show.
 
 # %% tags=["hide-input"]
-chapter.figure("calibration", figures.calibration(routing))
+chapter.figure("calibration", figures.calibration(calibration))
 chapter.decide("calibration-claims", claims.CALIBRATION)
 chapter.figure("choices", figures.choices(choices))
 chapter.decide("choice-claims", claims.CHOICES)
-chapter.quote(kept=measures.KEPT)
+chapter.quote(
+    ",",
+    small_experts=small["experts"],
+    small_tokens=small_tasks["Digits"].tokens,
+    small_models=small["blocks"],
+    map_rows=digits["calibration_rows"] // 2,
+)
+chapter.quote(
+    ".3f",
+    row_error=level(calibration, "error", "Rows of C").mean,
+    row_error_after=level(calibration, "error", "Rows of C, recalibrated").mean,
+    row_chance=level(calibration, "error_expected", "Rows of C, recalibrated").mean,
+    column_error=level(calibration, "error", "Columns of D").mean,
+    column_error_after=level(calibration, "error", "Columns of D, recalibrated").mean,
+    column_chance=level(calibration, "error_expected", "Columns of D, recalibrated").mean,
+)
+chapter.quote(
+    ".1%",
+    by_mass=level(choices, "experts", "Mass").mean,
+    by_recalibrated=level(choices, "experts", "Recalibrated weights").mean,
+    by_temperatures=level(choices, "experts", "Temperatures").mean,
+    by_training=level(choices, "experts", "Trained for pruning").mean,
+    by_all=level(choices, "experts", "All").mean,
+)
 
 # %% [markdown]
 # ```{glue:figure} calibration
 # :name: fig-softmoe-calibration
-# :alt: For four forecasts and two tasks, the stated and the actual chance that the greatest weight matters most, and the calibration error before and after temperatures beside chance.
+# :alt: For rows of C and columns of D, before and after recalibration: the stated and the actual chance that the greatest weight matters most, and the calibration error beside that of chance.
 #
-# All four forecasts are underconfident on both tasks. Temperatures reduce the error, but not to the level of chance.
-# Left: *Stated* is the mean of the greatest weight, and *Happened* is how often removing its candidate hurt most.
-# Right: the calibration error, before and after temperatures. Lines are 95% intervals.
+# On both tasks the raw weights are miscalibrated, and the learned map brings them near chance (grey). Above: the mean
+# of the greatest weight, and how often removing its candidate hurt most. Lines are 95% intervals over models.
 # ```
+#
+# The map cuts the error of the rows from {glue:text}`row_error` to {glue:text}`row_error_after`, where chance gives
+# {glue:text}`row_chance`. It cuts that of the columns from {glue:text}`column_error` to
+# {glue:text}`column_error_after`, where chance gives {glue:text}`column_chance`.
 #
 # ```{glue} calibration-claims
 # ```
 #
-# Single rows and columns err less than their sums do. Summing spreads the weight thinly over many candidates, while the
-# first of them stays a good guess. So the weights are more useful as a ranking than as probabilities.
+# ## Does calibration buy better pruning?
 #
-# ## Do the weights pick the right experts and tokens?
+# We keep a quarter of the experts, or of the tokens, and choose them in several ways.
 #
-# To prune experts we follow the author's later paper {cite:p}`chung2025implicit`: run only the $k$ of greatest mass,
-# and count the other rows of $\tilde Y$ as zero. $C$ is not renormalised. A pruned token leaves the input, just as when
-# its damage was measured. We keep {glue:text}`kept` of either, in the main model. One control chooses at random. The
-# other is *fixed*: it keeps the same experts, or the same token positions, for every input. They are those that were
-# most often the most damaging to remove on the tuning inputs. Those inputs also say which control is the better.
+# | Choice | Ranks by |
+# |---|---|
+# | Mass | The sum of the raw weights |
+# | Recalibrated weights | The same sum, after the map has corrected every row of $C$ or column of $D$ |
+# | Temperatures | The mass, with the logits divided by $T$ and the sum raised to the power $1/U$. `calibrate_routing` fits both, to predict the removal that hurts the whole input most |
+# | Fixed | How often a removal hurt most on held-out inputs, so that all inputs keep the same ones |
+# | Random | Nothing |
+#
+# The proposal's aim is weights that are as informative as possible, so we also ask for that in training. `pruning_loss`
+# adds a second pass, which keeps the top $k$, and pulls it towards the full model's prediction $\bar P$. That
+# prediction is held fixed, so this is *self-distillation*:
+#
+# $$ \begin{aligned} & -\log P(y \mid x) \\ & + \operatorname{KL}\big(\bar P \,\|\, P_{\text{top } k}\big). \end{aligned} $$ (eq-softmoe-loss)
 #
 # ```{glue:figure} choices
 # :name: fig-softmoe-choices
-# :alt: For two tasks, the accuracy with four experts and with four tokens, chosen by mass, by calibrated mass, by a fixed choice and at random, beside the accuracy with all.
+# :alt: For upright and rotated digits, the accuracy with a quarter of the experts and with a quarter of the tokens, under each way to choose them, and with all.
 #
-# Mass always chooses better than chance, but not always better than a fixed choice. Lines are 95% intervals.
+# Recalibration changes the accuracy after pruning little, and training for pruning raises it a lot. No pruner here is
+# certified. Lines are 95% intervals over models.
 # ```
+#
+# With a quarter of the experts, raw mass gives {glue:text}`by_mass`, recalibrated weights {glue:text}`by_recalibrated`
+# and temperatures {glue:text}`by_temperatures`. Training for pruning gives {glue:text}`by_training`, and the ordinary
+# model with all its experts {glue:text}`by_all`. The reason is that a choice depends on the *order* of the weights, and
+# calibration mostly corrects their *size*. Training changes what the experts do, so that a few of them are enough.
 #
 # ```{glue} choice-claims
 # ```
 #
-# The verdicts average two tasks that disagree. On the digits, mass picks better experts than the fixed choice does, and
-# calibration adds nothing. On the reviews the fixed choice is more accurate than mass, and calibration makes up part of
-# that gap. For tokens it is the other way round: mass leads on the reviews, and the fixed places on the digits.
-#
-# ## What sets the number of experts needed?
-#
-# That paper finds that many small experts are easier to prune than a few large ones. But an input with $m$ tokens might
-# simply need about $m$ experts, however many there are. So we vary the two separately on the digits. The experts share
-# {glue:text}`width` hidden units, and neighbouring patches are averaged to leave fewer tokens. The number *needed* is
-# the least $k$ such that keeping the top $k$ experts, or any more, changes at most 5% of the full model's answers. A
-# layer of few experts caps that number. So we test its growth with tokens in the layer of most experts, and its growth
-# with experts between the two layers that have most.
-
-# %% tags=["hide-input"]
-sizes = chapter.study("sizes", study.sizes, sweep=sweep, seed=seed, **first)
-chapter.figure("sizes", figures.sizes(sizes))
-chapter.decide("size-claims", claims.SIZES)
-chapter.quote(",", width=sweep["width"], redraws=redraws)
-
-# %% [markdown]
-# ```{glue:figure} sizes
-# :name: fig-softmoe-sizes
-# :alt: The accuracy lost with a quarter of the experts, and the number of experts needed, against the experts in the layer, with a line for each number of tokens.
-#
-# On the digits, a layer of many experts loses little when three quarters are skipped. The number needed grows with both
-# the tokens and the experts. Bars are standard errors over folds.
-# ```
-#
-# ```{glue} size-claims
-# ```
-#
-# So the number needed is not simply the number of tokens. It grows with the experts too, but much more slowly than they
-# do, so the *share* needed falls. That is the paper's finding. It comes at a price here: the layers with the most
-# experts are the least accurate before any pruning.
-#
 # ## A pruner with a guarantee
 #
-# How many are enough? Let the user name a tolerated rate $\alpha$ of disagreement with the full model, and a confidence
-# $1 - \delta$. Disagreement needs no labels, so any held-out inputs will do. `CalibratedPruner` offers three rules,
-# each with one threshold. With `of="tokens"` it prunes tokens in the same ways.
+# Keeping the top $k$ for a $k$ of your choice is *plain* pruning, and promises nothing. A *certified* pruner promises,
+# with confidence $1 - \delta$, that at most a share $\alpha$ of the full model's answers change. Given labels, it
+# promises instead that at most $\alpha$ of accuracy is lost. That allows more pruning, since some changes are
+# corrections. Throughout, $\alpha$ is 1% and the confidence is 95%.
 #
-# | Rule | For each input, keep |
-# |---|---|
-# | Constant k | the top $k$ |
-# | Retained mass | the fewest whose shares add up to the threshold |
-# | Cascade | the top sixteenth, then twice as many, and so on, until the two greatest logits differ by the threshold |
+# Most of the answers that pruning changes were close calls. So a *cascade* first runs a few experts, and accepts the
+# answer if its *margin*, the gap between the two greatest logits, reaches a threshold. Otherwise it adds experts. What
+# needs a certificate is that threshold.
 #
 # ```{prf:algorithm} Certifying a threshold
 # :label: alg-softmoe-pruner
 #
 # 1. List the thresholds in advance, from the most careful to the least.
-# 2. For each in turn, count the disagreements $K$ among $N$ held-out inputs. It passes if
+# 2. For each in turn, count the changed answers $K$ among $N$ held-out inputs. It passes if
 #    $P\big(\text{Binomial}(N, \alpha) \le K\big) \le \delta$.
-# 3. Stop at the first failure, and return the threshold before it. If there is none, prune nothing and warn.
+# 3. Stop at the first failure, and return the threshold before it. If there is none, prune nothing.
 # ```
 #
 # This is fixed-sequence testing {cite:p}`angelopoulos2021learn`. To return a threshold whose true rate exceeds
 # $\alpha$, the procedure must pass the first such threshold in the list, which happens with probability at most
-# $\delta$. So the rate need not be monotone. The held-out inputs must be independent draws from the same source as
-# later ones.
-
+# $\delta$. The held-out inputs must be independent draws from the same source as later ones. Here it is for the model
+# of digits in the next section, with a first pass of {glue:text}`fewest` experts and a second of all.
 
 # %%
-def pruner_at_work(run, **settings):
-    model, fresh, held_out, test = study.one_model(run, **settings)
-    calibrate(model, held_out)
-    pruner = CalibratedPruner(model, rate=0.05, confidence=0.95, rule="cascade")
-    pruner.fit(fresh.x, mask=fresh.mask)
-    logits, kept, _ = pruner.run(test.x, mask=test.mask)
-    changed = logits.argmax(1) != model(test.x, test.mask).argmax(1)
-    return pd.DataFrame({"kept": [float(kept.mean())], "changed": [float(changed.float().mean())]})
+certified = np.inf
+for threshold in np.arange(20, 0, -0.1):
+    accepted = first_pass.margin >= threshold
+    changed = first_pass.changed[accepted].sum()
+    if binom.cdf(changed, len(first_pass), 0.01) > 0.05:
+        break
+    certified = threshold
 
-
-kept, changed = chapter.study("pruner", pruner_at_work, **first).iloc[0]
-print(f"{kept:.1f} experts on average; {changed:.1%} of the answers change")
+share = np.mean(first_pass.margin >= certified)
+print(f"At a threshold of {certified:.1f}, the first pass answers {share:.0%} of the inputs.")
 
 # %% [markdown]
-# The proposal's aim is to make the weights as informative as possible, so we also *train* for pruning. `pruning_loss`
-# adds a second pass that keeps the top $k$, for a new $k$ at each step. It pulls that pass towards the full model's
-# prediction $\bar P$, which is held fixed:
+# The library does this for several cascades and two simpler rules, shares $\delta$ among them, and takes the cheapest.
+# With labels, an exact test for paired outcomes replaces the binomial one. [The manual](../pruning.md) has the options.
 #
-# $$ -\log P(y \mid x) + \operatorname{KL}\big(\bar P \,\|\, P_{\text{top } k}\big). $$ (eq-softmoe-loss)
+# ```python
+# pruner = CalibratedPruner(model, rate=0.01).fit(x)
+# classes = pruner.predict(x_new)
+# ```
 #
-# Experts are still pruned in the main model, but from here on tokens are pruned in the transformer. Each pruner
-# promises at most {glue:text}`rate` disagreement, with 95% confidence. A test set only estimates the true rate. So we
-# also treat a fold's certifying and test inputs together as a population, draw {glue:text}`redraws` sets from it with
-# replacement, and certify on each. The true rate of every threshold is then known exactly. A promise is *broken* if the
-# threshold that a set certifies has a true rate above $\alpha$. For speed we compute each input's answer at every $k$
-# once, and look it up; the library's unit tests check that this agrees with `CalibratedPruner`.
+# (softmoe-tasks)=
+# ## Three tasks, and the rivals
 #
-# To see whether mass knows *how many* experts an input needs, a control takes that number from another input's mass.
+# - *Digits.* MNIST, cut into {glue:text}`patches` patches. The model embeds them at width {glue:text}`dim`, passes them
+#   through one layer of {glue:text}`experts` experts with {glue:text}`hidden` hidden units each, and classifies their
+#   mean. It is trained from the pixels, for pruning. Its pruner promises to change at most 1% of the answers.
+# - *Rotated digits.* The same, with each digit turned by a random angle, which leaves a linear model far behind. The
+#   pruner promises to lose at most 1 point of accuracy.
+# - *Reviews.* The last {glue:text}`tokens` tokens of IMDb reviews that are at least that long. We fine-tune MiniLM, a
+#   pretrained encoder of six layers, on {glue:text}`training_reviews` reviews. `insert_soft_moe` puts a layer before
+#   its first, whose dispatch weights choose the tokens that the encoder reads. The pruner is a cascade from
+#   {glue:text}`kept_tokens` tokens, and promises to lose at most 1 point.
+#
+# Each task also has a *large dense model*, with no experts. For digits it has two hidden layers, and does as many
+# multiplications as the Soft MoE model. For reviews it is the encoder without the new layer. The two encoders share
+# their first {glue:text}`shared_steps` steps of fine-tuning. In the last {glue:text}`pruning_steps`, one is distilled to
+# the router's tokens, and the other to those of each rival below in turn. Within a task, all models learn from the same
+# rows.
 
 # %% tags=["hide-input"]
-chapter.figure("promises", figures.promises(guarantees))
-chapter.decide("promise-claims", claims.PROMISES)
-chapter.figure("speeds", figures.speeds(speeds, guarantees))
-chapter.decide("speed-claims", claims.SPEEDS)
-chapter.table(
-    "speeds-table",
-    overview(
-        speeds, {"arithmetic": "Arithmetic, full ÷ pruned", "time_ratio": "Time, full ÷ pruned"}
-    ),
-)
-chapter.quote(".0%", rate=risk_control.RATE)
-chapter.finish(
-    accuracy=level(models, "accuracy", "Soft MoE"),
-    combine_error=level(routing, "error", "C, pooled"),
-    dispatch_error=level(routing, "error", "D, pooled"),
-    cascade_experts=level(guarantees, "Cascade: kept", "Experts, plain"),
-    cascade_disagreement=level(guarantees, "Cascade: disagreement", "Experts, plain"),
+chapter.table("models", summary(compared, "full", ["accuracy", "milliseconds"]))
+chapter.figure("pictures", figures.pictures(kept_experts))
+chapter.figure("sentences", figures.sentences(kept_tokens))
+chapter.quote(
+    ",",
+    fewest=digits["kept"][0],
+    kept_experts=digits["kept"][1],
+    patches=tasks["Digits"].tokens,
+    dim=digits["dim"],
+    experts=digits["experts"],
+    hidden=digits["hidden"],
+    tokens=reviews["tokens"],
+    kept_tokens=reviews["kept"][1],
+    training_reviews=tasks["Reviews"].training_rows,
+    shared_steps=reviews["steps"],
+    pruning_steps=reviews["pruning_steps"],
+    shallow_layers=reviews["shallow_layers"],
+    digit_rows=digits["calibration_rows"],
+    digit_tests=digits["test_rows"],
+    digit_batch=digits["batch"],
+    review_rows=reviews["calibration_rows"],
+    review_tests=reviews["test_rows"],
+    review_batch=reviews["batch"],
+    unsure_steps=unsure_steps,
 )
 
 # %% [markdown]
-# ```{glue:figure} promises
-# :name: fig-softmoe-promises
-# :alt: For five models and three rules, the mean number of experts or tokens kept, and the share of promises broken beside the five percent allowed.
-#
-# Every rule breaks its promise less often than the share allowed (dotted). The cascade ends with the fewest experts or
-# tokens, above all after training for pruning. *Plain* is ordinary training, *calibrated* adds the two temperatures,
-# and *trained* is training for pruning. Both tasks are averaged, and lines are 95% intervals.
+# ```{glue} models
 # ```
 #
-# ```{glue} promise-claims
+# Figures are means ± half their 95% intervals. Here is what pruning keeps of the first test inputs.
+#
+# ```{glue:figure} pictures
+# :name: fig-softmoe-pictures
+# :alt: Four handwritten digits, each drawn once for every expert that is kept, with the patches that this expert reads shaded blue.
+#
+# Each row is one digit, with the {glue:text}`kept_experts` experts that it keeps and their shares of the mass. Blue
+# shows the dispatch weights: most experts read one patch, and different digits call on different experts.
 # ```
 #
-# Mass does not know how many experts an input needs: another input's mass does as well. The cascade does know, because
-# it looks at the answer. It spends its experts on the inputs whose class is in doubt.
+# ```{glue:figure} sentences
+# :name: fig-softmoe-sentences
+# :alt: The ends of three film reviews, with the kept words in bold blue and the dropped words in grey.
 #
-# The two verdicts on training concern the constant rule. Training for pruning lowers the constant number of experts on
-# the digits, and leaves it as it was on the reviews. Under the cascade it also lowers the number of tokens greatly, on
-# both tasks.
+# The tokens that the router keeps (bold) are mostly those that carry an opinion.
+# ```
 #
-# The promise concerns the predicted class, and not the probabilities. If you need those, [recalibrate](../classes.md)
-# the pruned model.
+# Someone who wants a faster classifier has other options. Each of these rivals stands in for the large dense model.
+#
+# | Rival | What it runs |
+# |---|---|
+# | Smaller dense model | For digits, a narrower network. For reviews, logistic regression on the words, or the encoder's first {glue:text}`shallow_layers` layers, fine-tuned |
+# | Text cut short | The encoder, on the last few tokens |
+# | Tokens at random | The encoder, on a random few |
+# | Tokens by attention | The encoder's first layer, and then the others on the tokens that received most attention there |
+#
+# Each comes in several sizes, and gets the same certificate as our pruner: it is the first pass of a cascade that ends
+# in the large dense model, and keeps the same promise about that model. Its sizes share $\delta$, and the cheapest is
+# used. A cascade that passes nothing on is the small model alone.
 #
 # ## Accuracy against time
 #
-# We time each model on one processor core, in batches of 256, taking turns with its pruned self. The frozen model that
-# makes the tokens is not counted. The certified pruner is the cascade for experts. For tokens it is a constant number,
-# since each pass of a cascade would repeat the first attention layer.
+# All times are for the whole model on one processor core, from the bytes of a picture or the text of a review. Digits
+# go in batches of {glue:text}`digit_batch`, and reviews in batches of {glue:text}`review_batch`. The pruners are
+# certified on {glue:text}`digit_rows` digits or {glue:text}`review_rows` reviews, and tested on
+# {glue:text}`digit_tests` or {glue:text}`review_tests` others, in disjoint blocks.
 #
+# Each model is trained once, and certified once. So the intervals cover the choice of test inputs and the noise of the
+# clock. They do not cover another training run, another calibration set or another processor.
+
+# %% tags=["hide-input"]
+chapter.figure("speeds", figures.speeds(scores))
+chapter.table("certified", summary(compared, "certified", ["speed", "accuracy", "changed", "lost"]))
+chapter.table("plain", summary(compared, "plain", ["speed", "accuracy", "changed", "lost"]))
+chapter.table("certificates", certificates.drop(columns="operations").rename(columns=str.title))
+chapter.decide("speed-claims", claims.SPEEDS)
+chapter.decide("unsure-claims", claims.UNSURE)
+
+
+def speed(rows, task, method=claims.CERTIFIED):
+    return ratio(rows[rows.dataset == task], "speed", method, "Soft MoE, full")
+
+
+speeds = {f"{name}_speed": speed(compared, task) for task, name in claims.TASKS.items()}
+rivals = {
+    f"{name}_rival": speed(compared, task, "Best rival, certified").mean
+    for task, name in claims.TASKS.items()
+}
+chapter.quote(".1f", **{name: e.mean for name, e in speeds.items()}, **rivals)
+chapter.quote(".1f", unsure_speed=speed(unsure, "Unsure").mean)
+chapter.quote(".0%", unsure_accuracy=level(unsure, "accuracy", "Soft MoE, full").mean)
+chapter.finish(
+    timings=[*TIMINGS, *speeds],
+    accuracy=level(compared, "accuracy", "Soft MoE, full"),
+    accuracy_lost=level(compared, "lost", claims.CERTIFIED),
+    combine_error=level(calibration, "error", "Rows of C"),
+    recalibrated_error=level(calibration, "error", "Rows of C, recalibrated"),
+    **speeds,
+)
+
+# %% [markdown]
 # ```{glue:figure} speeds
 # :name: fig-softmoe-speeds
-# :alt: Accuracy against speed for two tasks, when experts or tokens are pruned, after plain training and after training for pruning. Stars mark the certified pruners.
+# :alt: For digits, rotated digits and reviews, accuracy against time for the pruned Soft MoE model and its rivals. Stars mark the certified pruners and cascades.
 #
-# After training for it, keeping a few experts or tokens is much faster, and loses little accuracy. No certified pruner
-# is faster than the full model by enough to matter, and the cascade is slower. From the right, the dots keep 2, 4, 8,
-# 16 and all. Grey marks changes too small to matter.
+# Dots are plain pruning, or a rival's sizes, and each line ends in its full model. Stars are certified. Up and to the
+# left is better. Certified pruning saves time on all three tasks, but on digits small dense networks save far more.
 # ```
 #
-# ```{glue} speeds-table
+# The certified pruner runs {glue:text}`digits_speed` times as fast as its full model on digits,
+# {glue:text}`rotated_speed` times on rotated digits, and {glue:text}`reviews_speed` times on reviews. The best certified
+# rivals run {glue:text}`digits_rival`, {glue:text}`rotated_rival` and {glue:text}`reviews_rival` times as fast as that
+# same model. The best is the one that needed the fewest operations on the calibration rows.
+#
+# ```{glue} certified
 # ```
+#
+# *Speed* is relative to the full Soft MoE model. Changes and losses are relative to each method's own full model. The
+# promise is about their true rates, so an estimate from the test rows can exceed 1% by chance.
+#
+# ````{dropdown} Plain pruning, and the rules that were certified
+# Plain pruning keeps {glue:text}`kept_experts` experts or {glue:text}`kept_tokens` tokens. For the claims at equal time,
+# a rival's accuracy is interpolated between its sizes.
+#
+# ```{glue} plain
+# ```
+#
+# ```{glue} certificates
+# ```
+#
+# Among the smaller models of reviews, the size is the number of layers, and 0 is the regression on words.
+# ````
 #
 # ```{glue} speed-claims
 # ```
 #
-# Keeping the *accuracy* is much easier than keeping the *answers*. These models are unsure of many inputs. Any pruning
-# flips some of those, about as often to the right class as to the wrong one, and the guarantee counts every flip. So a
-# certified constant usually keeps most of the experts or tokens. The exception is the model of digits trained to prune
-# experts, which keeps about half. We did not time that pruner, but the dot for 16 experts shows how little it stands to
-# gain. The cascade ends with fewer, but the unsure inputs go through all of its passes.
-# Before you use one, time it. If accuracy is all that you need, train with `pruning_loss`, and choose $k$ on validation
-# rows.
+# A speed-up says how much of a model was spare, and not that the model was a good buy. Our models of digits have far
+# more experts than the task needs, and a narrow dense network never had that excess. On reviews the large model is
+# given, since it comes pretrained, and the question is only which tokens it should read. There the router beats the
+# other ways to choose them.
+#
+# ## Where it fails: an unsure model
+#
+# A cascade saves time on the inputs that it is sure of. We train the model of rotated digits for only
+# {glue:text}`unsure_steps` steps, and not for pruning, so that it is right {glue:text}`unsure_accuracy` of the time.
+# Certified to change at most 1% of its answers, it runs {glue:text}`unsure_speed` times as fast as without pruning. Its
+# close calls are so many that little can be skipped safely. Where no rule is clearly cheaper, the pruner warns and runs
+# the full model. So first make the model good, and then certify it.
+#
+# ```{glue} unsure-claims
+# ```
+#
+# Two more limits are worth knowing. Skipping experts pays only in [large batches](../benchmarks.md#soft-moe). And the
+# promise concerns the predicted class, not the probabilities: if you need those, [recalibrate](../classes.md) the pruned
+# model.
 #
 # ## Where we differ from the source
 #
 # - The proposal defines no event for the weights to predict. Ours, {eq}`eq-softmoe-damage`, is one choice among
-#   several, and the verdicts on calibration hold for it alone. Nothing in training asks the weights to match it.
+#   several, and the verdicts on calibration hold for it alone. They are for small models of digits, and not for the
+#   encoder.
 # - Our models use {eq}`eq-softmoe-routing` as the proposal states it. The original paper normalises tokens and columns
 #   of $\Phi$ first, which is the library's default.
-# - Both tasks are built so that a mean of the tokens is not enough. The models are small, sit on frozen tokens, and
-#   train for {glue:text}`epochs` epochs. The `full` profile trains larger ones for longer, and adds Fashion-MNIST.
+# - The models are small, and their learning rates were set in pilot runs and not searched. The `full` profile trains
+#   them for longer, on longer reviews.
 # - The proposal's remarks on stability and on accuracy at large scale are quoted from other work, and are not tested
 #   here.
 #

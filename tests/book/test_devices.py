@@ -25,7 +25,8 @@ from calibthesis.experiments.language.measures import continuations, number_scor
 from calibthesis.experiments.language.training import Setting, Training
 from calibthesis.experiments.lbc.point_losses import PointRegressor
 from calibthesis.experiments.scoring import problems, trials
-from calibthesis.experiments.softmoe import measures, models, tokens
+from calibthesis.experiments.softmoe import digits, reviews, study
+from calibthesis.experiments.softmoe.task import Rows as RawRows
 from calibthesis.lbc import LbCRegressor
 from calibthesis.parametric import GaussianRegressor, MixtureDensityRegressor
 from calibthesis.quantile import AutoQuantileRegressor, NeuralQuantileRegressor
@@ -164,18 +165,15 @@ def pruned_encoder(device):
     return tuple(pruner.fit(batch, labels=ids[:, 0] % 2).run(batch))
 
 
-def routing(kind, prune, device):
-    x = torch.tensor(noise(160, 4, 3)).float()
-    rows = tokens.Rows(x, torch.arange(4) <= torch.arange(160)[:, None] % 4, torch.arange(160) % 2)
-    model = models.train(kind, rows, models.Recipe(4, 4, 4, 1, 80, device), 0.01, 0, prune)
-    if prune:
-        measures.speeds(measures.pruner(model, prune, rows), rows, 1, device)
-    return measures.logits(model, rows)
-
-
-def frozen_tokens(device):
-    pictures = tokens.encode_images(MODEL, device, np.zeros((2, 28, 28), np.uint8))
-    return pictures, tokens.encode_sentences(MODEL, device, np.array([["a", "b"], ["cd", "e"]]))
+def pruned_task(task, raw, device):
+    """Trains, certifies and times every model of a task, and returns the full one's logits."""
+    rows, models = RawRows(raw, np.arange(len(raw)) % 2), {}
+    for trial in task.trainers(rows, 0, device).values():
+        models |= trial()
+    pruner = study.fit_pruner(task, task.pruner(models.pop("Soft MoE")), rows, device)
+    certificates = study.certify_rivals(task, models, rows, 0, device)
+    study.score_block(task, pruner, models, certificates, rows, 0, device)
+    return pruner.run(task.prepare(raw)).logits
 
 
 def tiny_training(method, device, **options):
@@ -237,16 +235,21 @@ UTILITIES = [
     language.convex_network_utility(noise(6, 3), rank=2),
 ]
 TOKENS = methods.PAIR | methods.CONTROLS | methods.FAMILIES | methods.NUMBERS
+TASK = {"dataset": "", "max_rows": 8, "calibration_rows": 0, "test_rows": 0, "blocks": 1}
+TASK |= {"batch": 8, "repeats": 1, "kept": [2, 3], "steps": 1}
+DIGITS = digits.Digits(**TASK, patch=14, dim=4, experts=4, hidden=4, widths=[2])
+REVIEWS = reviews.Reviews(
+    **TASK, encoder=MODEL, tokens=6, router_steps=1, pruning_steps=1, shallow_layers=1
+)
 WORK = {
     **{f"{type(m).__name__} {i}": partial(regression, m) for i, m in enumerate(REGRESSORS)},
     **{f"{type(G).__name__} {i}": partial(loss, G) for i, G in enumerate(UTILITIES)},
     "pruned encoder": pruned_encoder,
-    "routing, experts": partial(routing, "Soft MoE", "experts"),
-    "routing, tokens": partial(routing, "Transformer", "tokens"),
-    "routing, sparse": partial(routing, "Sparse MoE", None),
+    "pruned digits": partial(pruned_task, DIGITS, (noise(8, 28, 28) > 0).astype(np.uint8)),
+    "pruned reviews": partial(pruned_task, REVIEWS, np.array(["a good film", "a poor film"] * 8)),
     **{f"next tokens, {name}": partial(next_tokens, method) for name, method in TOKENS.items()},
     "next tokens, pretrained": partial(next_tokens, TOKENS["Clusters"], pretrained=MODEL),
-    **{f.__name__: f for f in (learning_scores, pruning, frozen_tokens, alignment, preferences)},
+    **{f.__name__: f for f in (learning_scores, pruning, alignment, preferences)},
 }
 
 

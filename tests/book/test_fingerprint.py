@@ -215,7 +215,7 @@ def test_training_reaches_no_metric_or_plot():
     """MAQR and Auto are absent: they choose among their own settings by a metric."""
     trials = """shared.fitting.stacked_forecasts calibration.study.toy_fits lbc.study.toy_history
         lbc.dependence.refit hdr.rollout.rollouts decisions.optimisation.minimise
-        softmoe.study.trained scoring.trials.compare_on_tasks scoring.trials.compare_on_likelihood
+        softmoe.task.fit scoring.trials.compare_on_tasks scoring.trials.compare_on_likelihood
         scoring.trials.log_against_brier language.training.Training alignment.tuning.fit"""
     models = """quantile.NeuralQuantileRegressor lbc.LbCRegressor parametric.GaussianRegressor
         parametric.MixtureDensityRegressor softmoe.VisionTransformer"""

@@ -383,7 +383,7 @@ def test_a_method_that_no_list_names_is_still_shown():
         ("quantile", "device", "gpu", "'auto', 'cpu' or"),
         ("lbc", "datasets", ["concrete"], "variant_datasets must be among datasets"),
         ("lbc", "sine_sizes", [50], "a list of 3"),
-        ("softmoe", "recipe", {"dim": 4}, "with the keys"),
+        ("softmoe", "small", {"dim": 4}, "with the keys"),
         ("scoring", "decays", ["1e-3"], "a number"),
     ],
 )

@@ -36,9 +36,6 @@ class Pretrained:
     def text_encoder(self, device: Any = "cpu") -> Any:
         return _load(self, "AutoModel").to(device)
 
-    def image_encoder(self, device: Any = "cpu") -> Any:
-        return _load(self, "Dinov2Model").to(device)
-
 
 def find_model(source: str, setting: str = "model") -> Pretrained:
     """The model named by ``owner/name@revision``, a ``save_pretrained`` folder or ``untrained``."""
@@ -99,11 +96,10 @@ def _untrained(class_name: str) -> Any:
     if class_name == "AutoTokenizer":
         return transformers.GPT2Tokenizer({token: i for i, token in enumerate(tokens)}, [])
     special = {f"{name}_token_id": len(tokens) - 1 for name in ("bos", "eos", "pad")}
-    family = {"Dinov2Model": "dinov2", "AutoModelForSeq2SeqLM": "t5"}.get(class_name, "gpt2")
+    family = "t5" if class_name == "AutoModelForSeq2SeqLM" else "gpt2"
     size = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
     config = transformers.AutoConfig.for_model(
         family, vocab_size=len(tokens), decoder_start_token_id=0, **size, **special
     )
-    model_class = getattr(transformers, class_name)
     with torch_seed(0):
-        return getattr(model_class, "from_config", model_class)(config).eval().requires_grad_(False)
+        return getattr(transformers, class_name).from_config(config).eval().requires_grad_(False)

@@ -58,7 +58,7 @@ _CURVES = {  # tables of tidy rows, and the column along the axis
     "lbc/tables/small": "dataset",
     "hdr/tables/scales": "targets",
     "decisions/tables/optimisation": "surrogate",
-    "softmoe/tables/sizes": "experts",
+    "softmoe/tables/choices": "dataset",
     "scoring/tables/real": "dataset",
     "language/tables/map": "setting",
     "alignment/tables/steered": "dataset",

@@ -1,9 +1,8 @@
 """The chapter on Soft MoE routing: its ``study``, ``figures`` and ``claims``.
 
-- ``tokens``: the inputs, encoded once by frozen pretrained models.
-- ``models``: the classifiers and their training.
-- ``measures``: the scores of one trained model.
-- ``ablations``: the effect of removing each expert or token.
-- ``risk_control``: the pruner's guarantee, checked by resampling.
-- ``cost``: floating-point operations and time.
+- ``task``: what the tasks share, and their training loop. ``digits``, ``reviews``: the tasks.
+- ``rivals``: cascades of other models, under the pruner's certificate.
+- ``routing``: the calibration of the weights, and what it does for pruning.
+- ``examples``: single inputs, with what is kept of each.
+- ``comparisons``: the scores, rearranged for claims and tables.
 """

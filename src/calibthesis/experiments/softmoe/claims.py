@@ -2,33 +2,38 @@
 
 from functools import partial
 
-from calibthesis.experiments.softmoe.measures import KEPT
 from calibthesis.pipeline.claims import Claim, Of
 
-_claim = partial(
+TASKS = {"Digits": "digits", "Rotated digits": "rotated", "Reviews": "reviews"}
+CERTIFIED, PLAIN = "Soft MoE, certified", "Soft MoE, plain"
+SECOND_QUESTION = "Thesis §3.1, second question"
+
+_small_models = partial(
+    Claim, setting="For small models of upright and rotated digits", replicate="model"
+)
+_choice = partial(
+    _small_models, source=SECOND_QUESTION, table="choices", figure="fig-softmoe-choices"
+)
+_compared = partial(
     Claim,
-    source="Thesis §3.1, second question",
-    setting="For small classifiers on frozen tokens",
-    replicate="fold",
+    source=SECOND_QUESTION,
+    recipe="ours",
+    table="comparisons",
+    figure="fig-softmoe-speeds",
+    replicate="test block",
 )
-_count_claim = partial(
-    _claim, table="promises", figure="fig-softmoe-promises", ratio=True, margin=0.2
-)
-_size_claim = partial(
-    _claim,
-    table="sizes",
-    figure="fig-softmoe-sizes",
-    setting="For one layer on DINOv2 patches",
-    role="detail",
-)
+_faster = partial(_compared, timed=True, ratio=True, margin=0.2)
+_FULL_SPEED = Of("the full model's", constant=1)
 
 
-def _calibration_claim(name: str, method: str, statement: str) -> Claim:
-    return _claim(
+def _calibrated(name: str, method: str, statement: str) -> Claim:
+    recalibrated = method.endswith("recalibrated")
+    return _small_models(
         id=f"softmoe-{name}",
-        role="headline" if method == "Rows of C" else "detail",
+        role="headline" if method.startswith("Rows") else "detail",
         source="Thesis §3.1, first question",
         statement=statement,
+        recipe="ours" if recalibrated else "published",
         table="routing",
         figure="fig-softmoe-calibration",
         kind="same",
@@ -38,144 +43,169 @@ def _calibration_claim(name: str, method: str, statement: str) -> Claim:
     )
 
 
+def _better_choice(name: str, part: str, method: str, base: str, statement: str) -> Claim:
+    words = {
+        "Mass": "by raw mass",
+        "Recalibrated weights": "by recalibrated weights",
+        "Temperatures": "by mass after temperatures",
+        "Trained for pruning": "after training for pruning",
+        "Fixed": "with a fixed choice",
+        "Random": "with a random choice",
+    }
+    return _choice(
+        id=f"softmoe-{name}",
+        role="headline" if name == "calibration-picks-experts" else "detail",
+        statement=statement,
+        recipe="published" if method == "Mass" else "ours",
+        first=Of(f"the accuracy with a quarter of the {part} {words[method]}", method, part),
+        second=Of(f"that {words[base]}", base, part),
+        margin=0.005,
+    )
+
+
 def _choice_claims(part: str) -> list[Claim]:
-    chosen = partial(_claim, table="choices", figure="fig-softmoe-choices", margin=0.005)
+    plain = "for plain (uncertified) pruning"
     return [
-        chosen(
-            id=f"softmoe-{part}-identified",
-            statement=f"The routing weights identify the informative {part}.",
-            first=Of(f"the accuracy with the {KEPT} {part} of greatest mass", "Mass", part),
-            second=Of("the better of a fixed and a random choice", "Better control", part),
+        _better_choice(
+            f"{part}-identified",
+            part,
+            "Mass",
+            "Fixed",
+            f"The routing weights pick better {part} than a fixed choice does, {plain}.",
         ),
-        chosen(
-            id=f"softmoe-calibration-picks-{part}",
-            role="headline" if part == "experts" else "detail",
-            statement=f"Calibrating the weights picks better {part}.",
-            first=Of(
-                f"the accuracy with {KEPT} {part} by calibrated mass", "Calibrated mass", part
-            ),
-            second=Of("that by raw mass", "Mass", part),
+        _better_choice(
+            f"calibration-picks-{part}",
+            part,
+            "Recalibrated weights",
+            "Mass",
+            f"Recalibrating the weights picks better {part} {plain}.",
+        ),
+        _better_choice(
+            f"temperatures-pick-{part}",
+            part,
+            "Temperatures",
+            "Mass",
+            f"Two temperatures, fitted to the mass, pick better {part} {plain}.",
         ),
     ]
 
 
-def _speed_claim(part: str, trained: bool) -> Claim:
-    how = "trained" if trained else "plain"
-    return _claim(
-        id=f"softmoe-pruning-{part}-saves-time" + ("-trained" if trained else ""),
-        role="headline" if trained and part == "experts" else "detail",
+def _certified_claims(task: str | None) -> list[Claim]:
+    """The headlines, for all tasks together, or one task's details."""
+    suffix, where = (f"-{TASKS[task]}", f" of {task.lower()}") if task else ("", "")
+    claim = partial(
+        _faster,
+        role="detail" if task else "headline",
+        setting=f"On {task.lower()}" if task else "Averaged over the three tasks",
+        where={"dataset": task} if task else {},
+        first=Of("the certified pruner's speed", CERTIFIED, "speed"),
+    )
+    return [
+        claim(
+            id=f"softmoe-certified-pruning-saves-time{suffix}",
+            statement=f"Certified pruning saves time in a model{where} that is trained for it.",
+            second=_FULL_SPEED,
+        ),
+        claim(
+            id=f"softmoe-certified-beats-rivals{suffix}",
+            source="Ours, for Thesis §3.1",
+            statement=f"A certified Soft MoE model{where} is faster than its best certified rival.",
+            second=Of("the best rival's", "Best rival, certified", "speed"),
+        ),
+    ]
+
+
+def _equal_time(task: str, rival: str, name: str) -> Claim:
+    return _compared(
+        id=f"softmoe-plain-beats-{name}-{TASKS[task]}",
+        role="detail",
+        source="Ours, for Thesis §3.1",
+        statement=f"On {task.lower()}, plain (uncertified) pruning is more accurate than the rival "
+        f"“{rival.lower()}” in the same time.",
         timed=True,
-        statement=f"Pruning {part} by their routing weights saves time"
-        + (", after training for it." if trained else "."),
-        recipe="ours",
-        table="speeds",
-        figure="fig-softmoe-speeds",
-        setting="On one processor core, in batches of 256",
-        first=Of("the speed of the certified pruner", f"{part.capitalize()}, {how}", "time_ratio"),
-        second=Of("the full model's", constant=1),
-        ratio=True,
-        margin=0.2,
+        setting=f"On {task.lower()}",
+        where={"dataset": task},
+        first=Of("the pruned model's accuracy", PLAIN, "accuracy"),
+        second=Of("the rival's", f"{rival}, at equal time", "matched"),
+        margin=0.005,
     )
 
 
 CALIBRATION = [
-    _calibration_claim(
+    _calibrated(
         "combine-calibrated-rows",
         "Rows of C",
         "Each row of C is calibrated, for the expert that its token needs most.",
     ),
-    _calibration_claim(
+    _calibrated(
         "dispatch-calibrated-columns",
         "Columns of D",
         "Each column of D is calibrated, for the token that its expert needs most.",
     ),
-    _calibration_claim(
-        "combine-calibrated",
-        "C, pooled",
-        "Summed over tokens, C is calibrated for the expert whose removal hurts most.",
+    _calibrated(
+        "combine-recalibrated",
+        "Rows of C, recalibrated",
+        "A map learned on held-out inputs makes the rows of C calibrated.",
     ),
-    _calibration_claim(
-        "dispatch-calibrated",
-        "D, pooled",
-        "Summed over experts, D is calibrated for the token whose removal hurts most.",
-    ),
-]
-CHOICES = [*_choice_claims("experts"), *_choice_claims("tokens")]
-SIZES = [
-    _size_claim(
-        id="softmoe-many-experts-prune-better",
-        source="Chung et al. 2025, abstract",
-        statement="At a fixed size, many small experts lose less by pruning than a few large.",
-        first=Of(
-            "the accuracy lost by keeping a quarter of a few experts", "fewest experts", "lost"
-        ),
-        second=Of("that lost with many", "most experts", "lost"),
-        margin=0.005,
-    ),
-    *(
-        _size_claim(
-            id=f"softmoe-many-experts-prune-better-{part}",
-            source="Ours, for Thesis §3.1",
-            statement=f"The number of experts that an input needs grows with the number of {part}.",
-            first=Of(f"the number needed with the most {part}", f"most {part}", "needed"),
-            second=Of(f"that with {fewer}", f"fewer {part}", "needed"),
-            ratio=True,
-            margin=0.2,
-        )
-        for part, fewer in {"tokens": "the fewest", "experts": "the next most"}.items()
+    _calibrated(
+        "dispatch-recalibrated",
+        "Columns of D, recalibrated",
+        "A map learned on held-out inputs makes the columns of D calibrated.",
     ),
 ]
-PROMISES = [
-    _claim(
-        id="softmoe-guarantee",
-        role="detail",
-        source="Ours, for Thesis §3.1",
-        statement="The certified pruner keeps its promise with the stated confidence.",
-        recipe="ours",
-        table="promises",
-        figure="fig-softmoe-promises",
-        setting="For the worst of all models and rules",
-        kind="same",
-        first=Of("the share of broken promises beyond the 5% allowed", "Worst", "excess"),
-        second=Of("zero"),
-        margin=0.02,
+CHOICES = [
+    *_choice_claims("experts"),
+    *_choice_claims("tokens"),
+    _better_choice(
+        "training-informs",
+        "experts",
+        "Trained for pruning",
+        "Temperatures",
+        "Training for pruning helps plain (uncertified) pruning more than temperatures do.",
     ),
-    _count_claim(
-        id="softmoe-mass-finds-hard-inputs",
+    _choice(
+        id="softmoe-temperatures-certify-fewer",
         role="detail",
-        statement="The routing weights tell how many experts an input needs.",
-        first=Of(
-            "the number kept by another input's mass", "Experts, plain", "Shuffled mass: kept"
-        ),
-        second=Of("that kept by the input's own", "Experts, plain", "Retained mass: kept"),
-    ),
-    _count_claim(
-        id="softmoe-training-informs",
-        role="detail",
-        source="Thesis §3.1, the purpose of calibration",
-        statement="Training for pruning lowers the experts' constant k more than temperatures do.",
+        statement="With temperatures, a pruner certified by retained mass keeps fewer experts.",
         recipe="ours",
-        first=Of(
-            "the certified number of experts after temperatures",
-            "Experts, calibrated",
-            "Constant k: kept",
-        ),
-        second=Of("that after training for pruning", "Experts, trained", "Constant k: kept"),
-    ),
-    _count_claim(
-        id="softmoe-training-informs-tokens",
-        role="detail",
-        source="Thesis §3.1, the purpose of calibration",
-        statement="Training for pruning lowers the constant k for a transformer's tokens.",
-        recipe="ours",
-        first=Of(
-            "the certified number of tokens after plain training",
-            "Tokens, plain",
-            "Constant k: kept",
-        ),
-        second=Of("that after training for pruning", "Tokens, trained", "Constant k: kept"),
+        first=Of("the number kept by raw mass", "Mass", "certified"),
+        second=Of("that kept after temperatures", "Temperatures", "certified"),
+        ratio=True,
+        margin=0.2,
     ),
 ]
 SPEEDS = [
-    _speed_claim(part, trained) for part in ("experts", "tokens") for trained in (False, True)
+    _faster(
+        id="softmoe-plain-pruning-saves-time",
+        statement="Plain (uncertified) pruning saves time in a model that is trained for it.",
+        setting="Averaged over the three tasks",
+        first=Of("the pruned model's speed", PLAIN, "speed"),
+        second=_FULL_SPEED,
+    ),
+    _compared(
+        id="softmoe-plain-pruning-keeps-accuracy",
+        role="detail",
+        statement="Plain (uncertified) pruning loses no accuracy that matters.",
+        setting="Averaged over the three tasks",
+        kind="same",
+        first=Of("the accuracy lost", PLAIN, "lost"),
+        second=Of("zero"),
+        margin=0.005,
+    ),
+    *(claim for task in (None, *TASKS) for claim in _certified_claims(task)),
+    *(_equal_time(task, "Smaller dense model", "dense") for task in TASKS),
+    _equal_time("Reviews", "Text cut short", "short-text"),
+    _equal_time("Reviews", "Tokens at random", "random"),
+    _equal_time("Reviews", "Tokens by attention", "attention"),
+]
+UNSURE = [
+    _faster(
+        id="softmoe-certified-pruning-saves-time-unsure",
+        role="detail",
+        statement="Certified pruning saves time in a model that is unsure of many inputs.",
+        table="unsure_comparisons",
+        setting="For a briefly trained model of rotated digits",
+        first=Of("the certified pruner's speed", CERTIFIED, "speed"),
+        second=_FULL_SPEED,
+    )
 ]

@@ -1,133 +1,172 @@
 """The figures of the Soft MoE chapter."""
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
-import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
-from calibthesis.experiments.shared.plotting import Colours, dot_plot, means, shade_margin
-from calibthesis.experiments.softmoe.measures import KEPT, RULES, TIMED
-from calibthesis.experiments.softmoe.risk_control import CONFIDENCE
-from calibthesis.pipeline.estimates import level
-from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WIDTH
-
-COLOURS = Colours(
-    {"Mass": BLUE, "Calibrated mass": ORANGE, "Fixed": PINK, "Random": GREY, "All": "black"}
+from calibthesis.experiments.shared.plotting import (
+    Colours,
+    Groups,
+    dot_plot,
+    group_rows,
+    shade_chance,
 )
-COLOURS |= {
-    "Constant k": SKY,
-    "Retained mass": RED,
-    "Cascade": INDIGO,
-    "plain": BLUE,
-    "trained": GREEN,
-}
-NAMES = {"mnist": "Digits", "fashion_mnist": "Clothes", "movie_reviews": "Reviews"}
+from calibthesis.experiments.softmoe.comparisons import wide
+from calibthesis.experiments.softmoe.task import DENSE, LINEAR, SOFT_MOE
+from calibthesis.pipeline.estimates import level
+from calibthesis.plots._style import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, as_text
+
+NARROW = 5.2  # inches, so that the text is legible on a phone
+COLOURS = Colours({SOFT_MOE: BLUE, "Smaller dense model": RED, "Text cut short": GREEN})
+COLOURS |= {"Tokens at random": GREY, "Tokens by attention": PINK}
+TASK_COLOURS = Colours({"Digits": SKY, "Rotated digits": ORANGE})
 
 
-def reliability(rows: pd.DataFrame) -> Figure:
-    figure, ax = plt.subplots(figsize=(4, 3.4))
-    ax.plot([0, 1], [0, 1], color="black", linestyle=":", linewidth=1)
-    ax.vlines(rows.confidence, rows.lower, rows.upper, color="0.88", linewidth=6)
-    for name, curve in rows.groupby("method", sort=False):
-        ax.plot(curve.confidence, curve.frequency, marker=".", color=COLOURS[name], label=name)
-    ax.set(xlabel="Greatest share", ylabel="How often it matters most")
-    ax.legend()
+def layer() -> Figure:
+    """A drawing of the layer, with made-up weights and one expert pruned."""
+    figure, ax = plt.subplots(figsize=(NARROW, 3.8))
+    logits = np.array([[2, 0, -1], [1, 0.5, 0.3], [-1, 1.6, 0.4], [-0.5, 2, 0]])
+    dispatch, combine = (np.exp(logits) / np.exp(logits).sum(k, keepdims=True) for k in (0, 1))
+    tokens, experts, skipped = np.arange(4), np.arange(3) + 0.5, combine.sum(0).argmin()
+
+    def box(x: float, y: float, text: str, colour: str) -> None:
+        style = {"boxstyle": "round,pad=0.45", "facecolor": "white", "edgecolor": colour}
+        ax.text(x, y, text, ha="center", va="center", color=colour, bbox=style)
+
+    for i in tokens:
+        box(i, 3, f"token {i + 1}", "black")
+        box(i, 0, f"output {i + 1}", "black")
+    for j, x in enumerate(experts):
+        colour = GREY if j == skipped else (BLUE, RED, GREEN)[j]
+        style: dict = {"color": colour, "alpha": 0.3 if j == skipped else 0.8, "zorder": 0}
+        for i in tokens:
+            ax.plot([i, x], [3, 1.95], linewidth=7 * dispatch[i, j], **style)
+            ax.plot([x, i], [1.25, 0], linewidth=7 * combine[i, j], **style)
+        ax.plot([x, x], [1.95, 1.25], **style)
+        box(x, 1.95, f"slot {j + 1}", colour)
+        box(x, 1.25, "pruned" if j == skipped else f"expert {j + 1}", colour)
+    ax.text(-0.6, 2.4, "Dispatch,\n$D$", va="center")
+    ax.text(-0.6, 0.7, "Combine,\n$C$", va="center")
+    ax.set(xlim=(-0.6, 3.45), ylim=(-0.25, 3.25))
+    ax.axis("off")
     return figure
 
 
 def calibration(rows: pd.DataFrame) -> Figure:
-    lines = {"Stated": "stated", "Happened": "right"}
-    errors = {"Error": "error", "After temperatures": "repaired", "Chance": "error_expected"}
-    colours = dict(zip([*lines, *errors], [SKY, INDIGO, BLUE, ORANGE, GREY], strict=True))
-    figure, row = plt.subplots(1, 2, figsize=(WIDTH, 4), sharey=True)
-    labels = "That the greatest weight matters most", "Calibration error"
-    for ax, shown, label in zip(row, (lines, errors), labels, strict=True):
-        groups = {
-            f"{method}: {NAMES[name].lower()}": {
-                k: level(part, m, method) for k, m in shown.items()
-            }
-            for (method, name), part in rows.groupby(["method", "dataset"])
-        }
-        dot_plot(ax, groups, colours, label)
-        ax.set_xlim(0)
-    figure.legend(loc="outside upper center", ncols=5)
+    figure, (upper, lower) = plt.subplots(2, figsize=(NARROW, 5.4))
+    groups = {name.replace(", ", ",\n"): part for name, part in group_rows(rows, "method").items()}
+    shown = {"Stated": "stated", "Happened": "observed"}
+    chances = {
+        name: {word: level(part, metric, part.method.iloc[0]) for word, metric in shown.items()}
+        for name, part in groups.items()
+    }
+    dot_plot(
+        upper,
+        chances,
+        {"Stated": GREY, "Happened": "black"},
+        "Chance that the greatest weight matters most",
+    )
+    dot_plot(lower, _by_task(groups, "error"), TASK_COLOURS, "Calibration error")
+    renamed = {name: part.assign(method="any") for name, part in groups.items()}
+    shade_chance(lower, renamed, "error_expected", "any")
+    lower.set_xlim(0)
+    for ax in (upper, lower):
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return figure
 
 
 def choices(rows: pd.DataFrame) -> Figure:
-    methods = [name for name in rows.method.unique() if name != "Better control"]  # a copy of one
-    tasks = {NAMES[name]: part for name, part in rows.groupby("dataset", sort=False)}
-    figure, row = plt.subplots(1, 2, figsize=(WIDTH, 2.8), sharey=True, sharex=True)
-    for ax, part in zip(row, ("experts", "tokens"), strict=True):
-        dot_plot(ax, means(tasks, part, methods), COLOURS, f"Accuracy with {KEPT} {part}")
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    figure, column = plt.subplots(2, figsize=(NARROW, 6), sharex=True)
+    for ax, part in zip(column, ("experts", "tokens"), strict=True):
+        groups = group_rows(rows[rows.metric == part], "method")
+        dot_plot(ax, _by_task(groups, part), TASK_COLOURS, f"Accuracy with a quarter of the {part}")
+        ax.xaxis.set_major_formatter(PercentFormatter(1, 0))
+        ax.tick_params(labelbottom=True)
+    column[0].legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return figure
 
 
-def sizes(rows: pd.DataFrame) -> Figure:
-    figure, row = plt.subplots(1, 2, figsize=(WIDTH, 3))
-    labels = {"lost": "Accuracy lost with a quarter", "needed": "Experts needed"}
-    for ax, (metric, label) in zip(row, labels.items(), strict=True):
-        shown = rows[(rows.method == "cell") & (rows.metric == metric)]
-        style = {"palette": "crest", "errorbar": "se", "markersize": 4, "linewidth": 1.5}
-        sns.pointplot(
-            shown, x="experts", y="value", hue="tokens", ax=ax, legend=ax is row[0], **style
-        )
-        ax.set(xlabel="Experts in the layer", ylabel=label, ylim=(min(0, shown.value.min()), None))
-    row[0].legend(title="Tokens")
-    return figure
-
-
-def promises(rows: pd.DataFrame) -> Figure:
-    figure, row = plt.subplots(1, 2, figsize=(WIDTH, 3.6), sharey=True)
-    models = sorted(set(rows.method) - {"Worst"})
-    for ax, (metric, label) in zip(
-        row, {"kept": "Mean number kept", "broken": "Share of promises broken"}.items(), strict=True
-    ):
-        groups = {
-            m: {rule: level(rows, f"{rule}: {metric}", m) for rule in RULES.values()}
-            for m in models
-        }
-        dot_plot(ax, groups, COLOURS, label)
-        ax.set_xlim(0)
-    row[1].axvline(1 - CONFIDENCE, color="black", linestyle=":")
-    row[1].set_xlim(right=max(row[1].get_xlim()[1], 1.1 * (1 - CONFIDENCE)))
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    return figure
-
-
-def speeds(times: pd.DataFrame, accuracies: pd.DataFrame) -> Figure:
-    """A row of panels for each task."""
-    averages = pd.concat([times, accuracies]).groupby(["dataset", "method", "metric"]).value.mean()
-    tasks = times.dataset.unique()
-    size = WIDTH, 2.5 * len(tasks)
-    figure, grid = plt.subplots(len(tasks), 2, figsize=size, sharey="row", squeeze=False)
-    for row, task in zip(grid, tasks, strict=True):
-        for ax, (part, rule) in zip(
-            row, {"Experts": "Cascade", "Tokens": "Constant k"}.items(), strict=True
+def speeds(scores: pd.DataFrame) -> Figure:
+    """A panel for each task, of accuracy against time."""
+    tasks = group_rows(wide(scores))
+    figure, column = plt.subplots(len(tasks), figsize=(NARROW, 2.9 * len(tasks)), squeeze=False)
+    for ax, (task, rows) in zip(column[:, 0], tasks.items(), strict=True):
+        keys, axes = ["method", "use", "size"], ["milliseconds", "accuracy"]
+        means = rows.groupby(keys, sort=False)[axes].mean().reset_index()
+        for name, points in means[~means.method.isin([DENSE, LINEAR])].groupby(
+            "method", sort=False
         ):
-            for training in ("plain", "trained"):
-                point, colour = averages[task, f"{part}, {training}"], COLOURS[training]
-                x, y = ([point[f"{name}_{k}"] for k in TIMED] for name in ("time_ratio", "top"))
-                ax.plot(
-                    [*x, 1],
-                    [*y, point["all"]],
-                    "o-",
-                    color=colour,
-                    markersize=4,
-                    label=f"Top k, {training}",
-                )
-                ax.plot(
-                    point.time_ratio,
-                    point[f"{rule}: accuracy"],
-                    "*",
-                    color=colour,
-                    markersize=12,
-                    mec="black",
-                    label=f"Certified, {training}",
-                )
-            shade_margin(ax, 1, 0.2)
-            ax.set(title=f"{NAMES[task]}: {part.lower()}", xlabel="Speed ÷ the full model's")
-        row[0].set_ylabel("Accuracy")
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+            full = means[
+                (means.use == "full") & (means.method == (SOFT_MOE if name == SOFT_MOE else DENSE))
+            ]
+            curve = pd.concat([points[points.use == "plain"], full])[axes].T.to_numpy()
+            ax.plot(*curve, "o-", color=COLOURS[name], markersize=4, label=name)
+            star = points[points.use == "certified"][axes].T.to_numpy()
+            ax.plot(*star, "*", color=COLOURS[name], markersize=13, mec="black", mew=0.6, zorder=3)
+        ax.set(title=task, xscale="log", xlabel="Milliseconds for each input", ylabel="Accuracy")
+        ax.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.legend(loc="lower left" if rows.method.nunique() > 4 else "lower right")
     return figure
+
+
+def pictures(rows: pd.DataFrame) -> Figure:
+    """A row for each digit, and a picture for each kept expert, with the patches that it reads."""
+    digits = group_rows(rows, "example")
+    shape = len(digits), len(rows) // len(digits)
+    size = NARROW, 1.15 * NARROW * shape[0] / max(shape[1], 4)
+    figure, grid = plt.subplots(*shape, figsize=size, squeeze=False)
+    for axes, experts in zip(grid, digits.values(), strict=True):
+        for ax, (_, expert) in zip(axes, experts.iterrows(), strict=True):
+            extent = (0, 1, 0, 1)
+            ax.imshow(_square(expert.dispatch), "Blues", vmin=0, vmax=2, extent=extent)
+            ink = _square(expert.pixels) / 255
+            ax.imshow(np.stack([0 * ink, 0 * ink, 0 * ink, ink], 2), extent=extent)
+            ax.set_title(f"No. {expert.expert}: {expert.share:.0%}", fontsize=10)
+            ax.axis("off")
+    return figure
+
+
+def sentences(rows: pd.DataFrame) -> Figure:
+    """The reviews in lines of text, with their kept tokens in bold."""
+    figure, ax = plt.subplots(figsize=(NARROW, 1))
+    columns, line, words = 62, 0.0, ("negative", "positive")
+    for tokens in group_rows(rows, "example").values():
+        label, answer = (words[tokens[name].iloc[0]] for name in ("label", "answer"))
+        ax.text(0, line, f"A {label} review, which the pruned model calls {answer}", size=10)
+        column, line = 0, line + 1.2
+        for quoted, kept in zip(tokens.token, tokens.kept, strict=True):
+            continues, text = quoted.startswith("'##"), quoted[1:-1].removeprefix("##")
+            column += 0 if continues or column == 0 else 1
+            if column + len(text) > columns:
+                column, line = 0, line + 1
+            _token(ax, column, line, text, bool(kept))
+            column += len(text)
+        line += 2
+    ax.set(xlim=(0, columns), ylim=(line - 1.5, -1))
+    ax.axis("off")
+    figure.set_figheight(0.18 * line)
+    return figure
+
+
+def _token(ax: Axes, column: int, line: float, text: str, kept: bool) -> None:
+    style: dict = {"color": BLUE, "weight": "bold"} if kept else {"color": GREY}
+    ax.text(column, line, as_text(text), family="monospace", size=9.8, **style)
+
+
+def _square(numbers: str) -> np.ndarray:
+    values = np.array(numbers.split(), float)
+    return values.reshape(round(len(values) ** 0.5), -1)
+
+
+def _by_task(groups: Groups, metric: str) -> dict:
+    return {
+        name: {
+            task: level(part, metric, part.method.iloc[0])
+            for task, part in group_rows(rows).items()
+        }
+        for name, rows in groups.items()
+    }
