@@ -289,7 +289,7 @@ squares, learned = chapter.study("squares", study.squares, samples, grid_side, *
 chapter.figure("regrets", figures.regrets(squares, learned))
 chapter.decide("fan-claims", claims.FAN)
 fans, logistic = (squares[squares.dataset == truth] for truth in ("fan", "logistic"))
-chapter.quote(".1f", needless=ratio(logistic, "cost", "Learned G", "Log").mean)
+chapter.quote(".1f", needless=ratio(logistic, "cost", "Learned G", "Log"))
 errors = {name: level(fans, "calibration_error", name).mean for name in ("Log", "Learned G")}
 chapter.quote(".3f", fan_log_error=errors["Log"], fan_learned_error=errors["Learned G"])
 
@@ -298,7 +298,7 @@ chapter.quote(".3f", fan_log_error=errors["Log"], fan_learned_error=errors["Lear
 # :name: fig-scoring-regrets
 # :alt: Top, each method's regret relative to the log score's, on the fan and on a logistic truth. Bottom, the learned curvature for three thresholds.
 #
-# Learning the score removes most of the regret on the fan, and adds some where the linear model is right. Top: each
+# Learning the score removes most of the regret on the fan, and none where the linear model is right. Top: each
 # method against the log score. Lines are 95% intervals, and grey marks changes too small to matter. Bottom: the mean
 # curvature of Learned G, divided by Shannon's, for each threshold of the fan.
 # ```
@@ -312,7 +312,7 @@ chapter.quote(".3f", fan_log_error=errors["Log"], fan_learned_error=errors["Lear
 #
 # There is a price. The calibration error on the fan rises from {glue:text}`fan_log_error` to
 # {glue:text}`fan_learned_error`. And on the logistic truth, where there is nothing to trade, the learned score has
-# {glue:text}`needless` times the log score's regret.
+# {glue:text}`needless` times the log score's regret, with its 95% interval in brackets.
 #
 # ## Real tasks
 #
