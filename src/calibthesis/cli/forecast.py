@@ -105,7 +105,7 @@ def _write(model: files.SavedModel, new: files.NewRows, out: Path) -> str:
     forecast = model.predictor.predict_forecast(new.features)
     files.write(out, new.encode(_at(forecast, model.levels), out))
     said = f"Wrote {files.counted(len(new.features), 'row')} to {out}"
-    first, last = forecast.levels[[0, -1]]
+    first, last = getattr(forecast, "whole", forecast).levels[[0, -1]]
     if model.levels[0] < first or model.levels[-1] > last:
         return f"Levels beyond {first:g} and {last:g} rest on assumed tails.\n{said}"
     return said

@@ -35,7 +35,9 @@ from calibthesis.quantile._plain_trees import BoostedTrees, Forest, Trees
 from calibthesis.quantile._residuals import Neighbourhoods, ResidualModel, Spread
 from calibthesis.quantile._series import SeriesForecaster, _Fit
 from calibthesis.quantile._stacks import QuantileEnsemble
+from calibthesis.quantile._tails import TailedForecast, Tails
 from calibthesis.recalibrate import ConformalRecalibrator, IsotonicRecalibrator
+from calibthesis.recalibrate._base import RecalibratedForecast
 from calibthesis.recalibrate._conformal import _Correction
 
 MODELS = (
@@ -45,8 +47,9 @@ MODELS = (
 _PARTS = (
     Blend, BoostedTrees, BoxCox, Clock, ConformalRecalibrator, Effects, Encoder, Errors, Forest,
     Gate, GroupKFold, IsotonicRecalibrator, KFold, LevelInputNetwork, Linear, MonotoneNetwork,
-    Neighbourhoods, Objective, Periodic, QuantileForecast, ResidualModel, Scale, Spread,
-    TimeSeriesSplit, Trees, _Committee, _Correction, _Fit, _Repair, nn.ReLU, nn.Sequential, nn.SiLU,
+    Neighbourhoods, Objective, Periodic, QuantileForecast, RecalibratedForecast, ResidualModel,
+    Scale, Spread, TailedForecast, Tails, TimeSeriesSplit, Trees, _Committee, _Correction, _Fit,
+    _Repair, nn.ReLU, nn.Sequential, nn.SiLU,
 )  # fmt: skip
 CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (*MODELS, *_PARTS)}
 

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 from tqdm import tqdm
 
-from calibthesis._checks import PERCENTILES, Array
+from calibthesis._checks import PERCENTILES, Array, as_levels
 from calibthesis._random import Seed, generator, integer_seed
 from calibthesis._training.folds import Split, held_out_rows, make_folds
 from calibthesis._training.regressor import Regressor, Scale
@@ -26,7 +26,9 @@ from calibthesis.quantile._residuals import ResidualModel, Spread
 from calibthesis.quantile._screening import select_features
 from calibthesis.quantile._shrinkage import ensemble_error_ratio, shared_holdouts
 from calibthesis.quantile._stacks import average_quantiles, fit_fold_networks
+from calibthesis.quantile._tails import Tails
 from calibthesis.quantile._trees import fit_forest, make_forest, tree_predictions
+from calibthesis.recalibrate._base import warn_of_extreme_levels
 
 _NETWORKS: dict[str, dict[str, Any]] = {
     "periodic network": {"n_frequencies": 8, "gating": 12, "learning_rate": 1e-2},
@@ -80,6 +82,10 @@ class AutoQuantileRegressor(Regressor):
     final models gain from training on all the rows, which out-of-fold residuals cannot show. The
     models are fitted in parallel, on as many cores as torch uses.
 
+    Quantiles from the 1% and 99% levels outward are widened by conformal prediction on the
+    out-of-fold rows, so they hold for heavy tails too. Level :math:`p` needs
+    :math:`1 / \min(p, 1 - p) - 1` such rows, and warns if there were fewer.
+
     Features that are no more important to a forest than permuted ones are dropped for every model
     but the smooth network, unless there are over 10,000 rows or the folds run forward in time.
 
@@ -114,6 +120,8 @@ class AutoQuantileRegressor(Regressor):
         >>> model.predict(pd.DataFrame({"size": [np.nan], "shop": ["a"]})).round()
         array([10.])
     """
+
+    _tails: Tails | None = None  # released models have none
 
     def __init__(
         self,
@@ -195,10 +203,15 @@ class AutoQuantileRegressor(Regressor):
         """Returns quantiles for each row of ``X`` at ``levels``, by default 0.01, …, 0.99."""
         x = self._encode(X)
         batches = np.array_split(self._x_scale.remove(x), len(x) // _ROWS_PER_PASS + 1)
-        forecast = QuantileForecast(
-            np.vstack([self._quantiles(batch) for batch in batches]), PERCENTILES
+        quantiles = np.vstack([self._quantiles(batch) for batch in batches])
+        forecast = (
+            self._tails(quantiles) if self._tails else QuantileForecast(quantiles, PERCENTILES)
         )
-        return forecast if levels is None else QuantileForecast(forecast.quantile(levels), levels)
+        if levels is None:
+            return forecast
+        if self._tails:
+            warn_of_extreme_levels(as_levels(levels), self._tails.rows)
+        return QuantileForecast(forecast.quantile(levels), levels)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -265,7 +278,9 @@ class AutoQuantileRegressor(Regressor):
         blend = Blend(y[rows[for_blend]], components, seed)
         self.weights_ = pd.Series(blend.weights, [*_NETWORKS, "forest", "MAQR"])
         self.out_of_fold_rows_ = rows[for_blend]
-        self.out_of_fold_forecast_ = QuantileForecast(blend(components), PERCENTILES)
+        out_of_fold = blend(components)
+        self._tails = Tails(y[rows[for_blend]], out_of_fold, blend.bounds)
+        self.out_of_fold_forecast_ = self._tails(out_of_fold)
 
         # Every base model enters through MAQR's point prediction, and the first three directly too.
         model_weights = blend.weights[-1] * self._centre_weights

@@ -27,6 +27,7 @@ from calibthesis._training.regressor import Regressor, Scale
 from calibthesis.forecasts import QuantileForecast
 from calibthesis.quantile._residuals import ResidualModel
 from calibthesis.quantile._trees import Boosting, make_boosting, make_forest
+from calibthesis.recalibrate._base import warn_of_extreme_levels
 
 _PUBLISHED_NEIGHBOURS = 40
 
@@ -165,6 +166,8 @@ class MAQRRegressor(Regressor):
     def predict_forecast(self, X: Any, *, levels: ArrayLike | None = None) -> QuantileForecast:
         """Returns quantiles for each row of ``X`` at ``levels``, by default 0.01, …, 0.99."""
         x, grid = self._encode(X), PERCENTILES if levels is None else as_grid(levels)
+        if grid[0] < PERCENTILES[0] or grid[-1] > PERCENTILES[-1]:
+            warn_of_extreme_levels(grid, self.n_neighbors_)
         quantiles = self._fitted.quantiles(
             x, self._predict_point(self.estimator_, self._point_model_inputs(X, x)), grid
         )

@@ -37,22 +37,14 @@ class RecalibratedForecast(QuantileForecast):
         p = as_levels(levels)
         # Metrics and recalibrators read whole grids of levels, which the user did not ask for.
         if not sys._getframe(1).f_globals.get("__name__", "").startswith("calibthesis."):
-            extreme = p[np.abs(p - 0.5).argmax()]
-            self._warn_if_unsupported(extreme, f"level {extreme:g}", "it is an extrapolation")
+            warn_of_extreme_levels(p, self._calibration_rows)
         return super().quantile(p)
 
     def interval(self, coverage: float = 0.9) -> tuple[Array, Array]:
         ends, tail = super().interval(coverage), (1 - float(coverage)) / 2
-        self._warn_if_unsupported(tail, f"a {100 * coverage:g}% interval", "it may cover less")
+        request = f"a {100 * coverage:g}% interval"
+        _warn_if_unsupported(tail, self._calibration_rows, request, "it may cover less", 3)
         return ends
-
-    def _warn_if_unsupported(self, level: float, request: str, consequence: str) -> None:
-        if (needed := rows_needed(level)) > self._calibration_rows:
-            warnings.warn(
-                f"{request} needs {needed} calibration rows, but there were "
-                f"{self._calibration_rows}; {consequence}",
-                stacklevel=3,
-            )
 
     def _clipped_masses(self) -> Array:
         """Returns the masses of the exponential tails beyond the two bounds, shape (2, n)."""
@@ -125,6 +117,18 @@ class Recalibrator(BaseEstimator, ABC):
 
     @abstractmethod
     def _apply(self, correction: Any, forecast: Forecast) -> Array: ...
+
+
+def warn_of_extreme_levels(levels: Array, rows: float) -> None:
+    """Warns the caller's caller if the calibration rows were too few for one of the levels."""
+    extreme = levels[np.abs(levels - 0.5).argmax()]
+    _warn_if_unsupported(extreme, rows, f"level {extreme:g}", "it is an extrapolation", 4)
+
+
+def _warn_if_unsupported(p: float, rows: float, request: str, result: str, stacklevel: int) -> None:
+    if (needed := rows_needed(p)) > rows:
+        message = f"{request} needs {needed} calibration rows, but there were {rows}; {result}"
+        warnings.warn(message, stacklevel=stacklevel)
 
 
 def as_bounds(bounds: Any, y: Array | None = None) -> Array:
