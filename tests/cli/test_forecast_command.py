@@ -62,30 +62,6 @@ def test_an_interrupted_fit_writes_nothing(rows, monkeypatch):
     assert not Path("out.csv").exists()
 
 
-@pytest.mark.parametrize(
-    ("count", "options", "folds"),
-    [
-        (20, [], 10),
-        (1999, [], 10),
-        (2000, [], 5),
-        (100, ["--group", "shop"], 7),
-        (100, ["--time", "day", "--no-series"], 5),
-    ],
-)
-def test_small_tables_get_more_folds(rows, monkeypatch, count, options, folds):
-    seen = []
-
-    def fit(self, X, y, groups):
-        seen.append(self.cv)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(AutoQuantileRegressor, "fit", fit)
-    table = rows.sample(count, replace=True, random_state=0).assign(shop=np.arange(count) % 7)
-    table.to_csv("train.csv", index=False)
-    assert main(["forecast", "train.csv", "--target", "y", "--save", "m", *options]) == 130
-    assert seen == [folds]
-
-
 def test_with_time_the_backtest_is_shown_and_corrects_new_rows(rows, rng, capsys):
     x = rng.uniform(size=300)
     level = 3 * np.minimum(np.arange(300) / 200, 1)

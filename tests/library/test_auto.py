@@ -49,6 +49,29 @@ def test_a_table_as_it_comes_is_forecast_nearly_as_well_as_by_the_truth(rng):
     assert metrics.coverage(y[1500:], forecast) == pytest.approx(0.9, abs=0.035)
 
 
+@pytest.mark.parametrize(
+    ("rows", "groups", "folds"),
+    [(10, 0, 10), (2499, 0, 10), (2500, 0, 4), (99, 7, 7), (2500, 3, 3)],
+)
+def test_the_default_folds_suit_the_table(rng, monkeypatch, rows, groups, folds):
+    def stop(splits, *_):
+        raise InterruptedError(len(splits))
+
+    monkeypatch.setattr("calibthesis.quantile._auto.shared_holdouts", stop)
+    X = rng.normal(size=(rows, 1))
+    with pytest.raises(InterruptedError, match=f"^{folds}$"):
+        AutoQuantileRegressor().fit(X, X[:, 0], np.arange(rows) % groups if groups else None)
+
+
+def test_intervals_hold_when_networks_linger_on_a_plateau():
+    """No feature alone says anything about this target, so a fold may stop before it learns."""
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(6000, 8))
+    y = rng.normal(np.sin(X.sum(axis=1)), 0.1)
+    model = AutoQuantileRegressor(random_state=1).fit(X[:3000], y[:3000])
+    assert metrics.coverage(y[3000:], model.predict_forecast(X[3000:])) > 0.86
+
+
 @pytest.mark.parametrize("target", ["grades", "mostly zero"])
 def test_intervals_cover_tied_targets(rng, target):
     X = rng.normal(size=(2500, 2))

@@ -221,3 +221,11 @@ def test_a_full_gpu_is_an_error_and_is_used_once_it_has_room(first_kernel, error
     assert device.resolve_device("cpu").type == "cpu"
     first_kernel.side_effect = None
     assert device.resolve_device("auto").type == "cuda"
+
+
+def test_a_member_stops_early_only_if_it_cannot_catch_its_rival():
+    models = [NeuralQuantileRegressor(learning_rate=1e-4, patience=3, max_epochs=9) for _ in "abc"]
+    fit_stacked(models, *problem(200)[:2], to_beat=[0, 1000, 0])
+    alone = NeuralQuantileRegressor(**models[0].get_params()).fit(*problem(200)[:2])
+    assert [len(model.validation_curve_) for model in models] == [4, 9, 4]
+    assert models[1].validation_curve_ == pytest.approx(alone.validation_curve_, rel=1e-4)

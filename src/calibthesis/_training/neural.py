@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from calibthesis._checks import Array, as_count, as_number, as_probability, check_choice
+from calibthesis._checks import Array, as_count, as_number, as_probability, as_vector, check_choice
 from calibthesis._random import Seed, generator
 from calibthesis._training.device import resolve_device
 from calibthesis._training.folds import Split, as_split
@@ -135,6 +135,7 @@ def fit_stacked(
     *,
     splits: Iterable[tuple[ArrayLike, ArrayLike]] | None = None,
     callback: Callable[[Model], None] | None = None,
+    to_beat: Sequence[float] | None = None,
 ) -> list[Model]:
     """Returns the regressors, fitted as one batched network, which is far faster than in turn.
 
@@ -150,6 +151,8 @@ def fit_stacked(
             a scikit-learn splitter yields them. By default each holds out rows at random.
         callback: Called after every epoch with each model that is still training, which then
             predicts with its current weights.
+        to_beat: For each model, a rival's validation loss, in the units of ``validation_curve_``.
+            A model that is behind stops once ``patience`` epochs gain under a quarter of the gap.
 
     Example:
         >>> from calibthesis.quantile import NeuralQuantileRegressor
@@ -177,6 +180,9 @@ def fit_stacked(
     members = [
         model._make_member(x, target, s) for model, s in zip(models, checked_splits, strict=True)
     ]
+    if to_beat is not None:
+        for member, loss in zip(members, as_vector(to_beat, "to_beat", len(models)), strict=True):
+            member.to_beat = loss
     model_of = {id(member): model for member, model in zip(members, models, strict=True)}
 
     def after_epoch(member: Member) -> None:

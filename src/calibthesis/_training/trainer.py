@@ -41,6 +41,17 @@ class Member:
     rng: np.random.Generator
     group_period: int | None = None
     validation_curve: list[float] = field(default_factory=list)  # the loss after each epoch
+    to_beat: float = math.inf  # a rival's validation loss
+
+    def improved(self, epochs: int, by: float = 0) -> bool:
+        """Returns whether the last epochs cut the least validation loss by more than so much."""
+        earlier, recent = self.validation_curve[:-epochs], self.validation_curve[-epochs:]
+        return not earlier or min(recent) + by < min(earlier)
+
+    def is_promising(self, patience: int) -> bool:
+        """Returns whether it still improves, fast enough to catch a rival that is ahead."""
+        gap = max(0, min(self.validation_curve) - self.to_beat)
+        return self.improved(patience, by=gap / 4)
 
     def batches(self, epoch: int, steps: int, batch_size: int) -> Array:
         """Returns an epoch's row indices, shape (steps, batch_size).
@@ -102,14 +113,9 @@ class _Stack:
         losses = self.ema.criterion(outputs, self.y_validation).nan_to_num(math.inf, math.inf)
         for member, loss in zip(self.members, losses.tolist(), strict=True):
             member.validation_curve.append(loss)
-        improved = [i for i, epochs in enumerate(self.epochs_since_best()) if epochs == 0]
+        improved = [i for i, member in enumerate(self.members) if member.improved(epochs=1)]
         for best, current in zip(self.best.tensors(), self.ema.tensors(), strict=True):
             best[improved] = current[improved]
-
-    def epochs_since_best(self) -> list[int]:
-        """Returns, for each member, the number of epochs since its least validation loss."""
-        curves = (member.validation_curve for member in self.members)
-        return [len(curve) - 1 - curve.index(min(curve)) for curve in curves]
 
     def stop_members(self, stopped: list[int]) -> None:
         """Gives these members their best checkpoints, and drops them from the stack."""
@@ -151,8 +157,8 @@ def train(
         last = epoch + 1 == config.max_epochs
         stopped = [
             i
-            for i, epochs in enumerate(stack.epochs_since_best())
-            if last or epochs >= config.patience
+            for i, member in enumerate(stack.members)
+            if last or not member.is_promising(config.patience)
         ]
         if stopped:
             stack.stop_members(stopped)

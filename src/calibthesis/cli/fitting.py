@@ -12,8 +12,6 @@ from calibthesis.forecasts import QuantileForecast
 from calibthesis.quantile import AutoQuantileRegressor, SeriesBacktest, SeriesForecaster, backtest
 from calibthesis.quantile._backtest import unconditional_forecast
 
-_SMALL = 2_000  # with fewer rows, ten folds usually beat five, and are still quick
-
 
 class Outcome(NamedTuple):
     predictor: Any  # it has predict_forecast
@@ -30,9 +28,8 @@ def fit(
     levels: Array,
     options: Namespace,
 ) -> Outcome:
-    folds = 10 if times is None and len(y) < _SMALL else 5
     model = AutoQuantileRegressor(
-        cv=folds if groups is None else min(folds, len(np.unique(groups))),
+        cv="auto" if times is None else 5,  # a backtest fits several times
         max_epochs=options.epochs,
         device=options.device,
         random_state=options.seed,

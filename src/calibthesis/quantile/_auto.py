@@ -12,7 +12,8 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 from tqdm import tqdm
 
-from calibthesis._checks import PERCENTILES, Array, as_levels
+from calibthesis import metrics
+from calibthesis._checks import PERCENTILES, Array, as_groups, as_levels, check_choice
 from calibthesis._random import Seed, generator, integer_seed
 from calibthesis._training.folds import Split, held_out_rows, make_folds
 from calibthesis._training.regressor import Regressor, Scale
@@ -35,6 +36,7 @@ _NETWORKS: dict[str, dict[str, Any]] = {
     "smooth network": {"gating": 6, "weight_decay": 0.05, "learning_rate": 2e-2},
 }
 _ROWS_PER_PASS = 10_000  # also the most out-of-fold rows that the blend is fitted on
+_SMALL = 2_500  # rows, below which a fit is quick, and every row counts
 _MAX_RESIDUALS = 30_000  # each new row is compared with all of them
 
 
@@ -95,12 +97,12 @@ class AutoQuantileRegressor(Regressor):
 
     Arguments:
         cv: A number of shuffled folds, a splitter such as ``TimeSeriesSplit()``, or a list of
-            splits. Shuffled folds leak, and give narrow intervals, if rows are ordered in time, or
+            splits. ``"auto"`` is ten folds below 2,500 rows, and otherwise four.
+            Shuffled folds leak, and give narrow intervals, if rows are ordered in time, or
             come in ``groups`` that :meth:`fit` is not told of. If some rows are never held out, as
             in time order, the folds only choose the blend, and the networks are then fitted anew.
-            On a small table with little noise intervals are a little wide; ``cv=10`` helps.
-        max_epochs: The most epochs for each network. On thousands of rows, 30 with ``cv=3`` saves
-            a third to two thirds of the time, and costs little unless the noise is very small.
+        max_epochs: The most epochs for each network. From 2,500 rows on, a network also stops
+            once it is too far behind gradient boosting to catch up.
         device: Where the networks train.
         verbose: Whether a fit of over two seconds shows its progress.
         random_state: Seeds everything.
@@ -126,7 +128,7 @@ class AutoQuantileRegressor(Regressor):
     def __init__(
         self,
         *,
-        cv: Any = 5,
+        cv: Any = "auto",
         max_epochs: int = 200,
         device: str = "auto",
         verbose: bool = True,
@@ -145,7 +147,7 @@ class AutoQuantileRegressor(Regressor):
         x = self._x_scale.remove(x)  # trees work in single precision, which loses large offsets
         z = self._y_scale.remove(target).astype(np.float32)  # rounding makes units irrelevant
         seed = integer_seed(self.random_state, "auto")
-        folds = make_folds(self.cv, target, groups, self.random_state)
+        folds = make_folds(self._choose_cv(len(x), groups), target, groups, self.random_state)
         all_validated = len(np.unique(held_out_rows(folds)[0])) == len(x)
         if all_validated:
             shared_rows = shared_holdouts(folds, groups, seed)
@@ -159,16 +161,21 @@ class AutoQuantileRegressor(Regressor):
         ]
         x_selected = x[:, columns]
 
-        def network_jobs(splits: list[Split]) -> list[partial]:
+        def network_jobs(splits: list[Split], to_beat: list[float] | None = None) -> list[partial]:
             return [
-                partial(self._fit_networks, kind, inputs, z, splits, seed)
+                partial(self._fit_networks, kind, inputs, z, splits, seed, to_beat)
                 for kind, inputs in zip(_NETWORKS, (x_selected, x), strict=True)
             ]
 
-        periodic, smooth, *fold_boosters = self._run(
-            "networks and boosting",
-            *network_jobs(splits),
-            *(partial(_fit_boosters, x_selected, z, split, seed) for split in splits),
+        fold_boosters = self._run(
+            "boosting", *(partial(_fit_boosters, x_selected, z, split, seed) for split in splits)
+        )
+        to_beat = [
+            _check_score(boosted[0], x_selected, z, split)
+            for boosted, split in zip(fold_boosters, splits, strict=True)
+        ]
+        periodic, smooth = self._run(
+            "networks", *network_jobs(splits, None if len(x) < _SMALL else to_beat)
         )
         fold_models = [
             _Committee(boosted, None, [[periodic[k]], [smooth[k]]], columns)
@@ -218,6 +225,13 @@ class AutoQuantileRegressor(Regressor):
         tags.input_tags.allow_nan = True
         return tags
 
+    def _choose_cv(self, rows: int, groups: Any) -> Any:
+        if not isinstance(self.cv, str):
+            return self.cv
+        check_choice(self.cv, "cv", ["auto"])
+        available = rows if groups is None else int(as_groups(groups, rows)[0].max()) + 1
+        return max(2, min(10 if rows < _SMALL else 4, available))
+
     def _run(self, title: str, *jobs: partial) -> list[Any]:
         """Returns the jobs' results, computed in parallel under a progress bar."""
         disable = None if self.verbose else True  # None shows the bar on a terminal alone
@@ -225,7 +239,13 @@ class AutoQuantileRegressor(Regressor):
         return list(tqdm(results, title, total=len(jobs), leave=False, delay=2, disable=disable))
 
     def _fit_networks(
-        self, kind: str, x: Array, z: Array, splits: list[Split], seed: int
+        self,
+        kind: str,
+        x: Array,
+        z: Array,
+        splits: list[Split],
+        seed: int,
+        to_beat: list[float] | None,
     ) -> list[NeuralQuantileRegressor]:
         template = NeuralQuantileRegressor(
             hidden_layers=(64, 64, 64),
@@ -238,7 +258,12 @@ class AutoQuantileRegressor(Regressor):
             device=self.device,
             **_NETWORKS[kind],
         )
-        return fit_fold_networks(template, x, z, splits, [{}], seed)[0]
+        (networks,) = fit_fold_networks(template, x, z, splits, [{}], seed, to_beat=to_beat)
+        losses = [network.validation_curve_.min() for network in networks]
+        if max(losses) > 2.5 * min(losses):
+            # One fold stopped on a plateau that another left. Their average would be off centre.
+            (networks,) = fit_fold_networks(template, x, z, splits, [{"patience": 60}], seed)
+        return networks
 
     def _fit_blend(
         self,
@@ -313,6 +338,14 @@ def _fit_boosters(x: Array, z: Array, split: Split, seed: int) -> list[Booster]:
         booster.fit(x[split.train], z[split.train], validation=validation)
         for booster in make_boosters(len(x), seed)
     ]
+
+
+def _check_score(booster: Booster, x: Array, z: Array, split: Split) -> float:
+    """Returns the validation loss of a booster plus residual quantiles, in a network's units."""
+    residuals = z[split.validation] - booster.predict(x[split.validation])
+    residuals = Scale.of(z[split.train]).remove(residuals)[:_ROWS_PER_PASS]
+    quantiles = np.tile(np.quantile(residuals, PERCENTILES), (len(residuals), 1))
+    return float(metrics.check_score(residuals, QuantileForecast(quantiles, PERCENTILES)))
 
 
 def _size_forest(models: _Committee, x: Array, z: Array, split: Split, seed: int) -> Any:

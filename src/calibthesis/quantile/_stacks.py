@@ -27,7 +27,13 @@ CRITERIA: dict[str, Utility] = {
 
 
 def fit_fold_networks(
-    template: Any, x: Array, y: Array, folds: list[Split], settings: list[dict[str, Any]], seed: int
+    template: Any,
+    x: Array,
+    y: Array,
+    folds: list[Split],
+    settings: list[dict[str, Any]],
+    seed: int,
+    **options: Any,
 ) -> list[list[NeuralQuantileRegressor]]:
     """Returns, for each setting, one fitted network per fold. Settings share their seeds."""
     if not isinstance(template, NeuralQuantileRegressor):
@@ -36,7 +42,7 @@ def fit_fold_networks(
         [clone(template).set_params(**setting, random_state=seed + k) for k in range(len(folds))]
         for setting in settings
     ]
-    fit_stacked([model for row in grid for model in row], x, y, splits=folds * len(grid))
+    fit_stacked([model for row in grid for model in row], x, y, splits=folds * len(grid), **options)
     return grid
 
 
