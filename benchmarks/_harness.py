@@ -63,5 +63,5 @@ def publish(
     print(*parts, sep="\n\n")
 
 
-def measures(*rows: tuple[str, str, str]) -> pd.DataFrame:
-    return pd.DataFrame(rows, columns=["Measure", "Result", "Target"])
+def measures(*rows: tuple[str, str]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=["Measure", "Result"])

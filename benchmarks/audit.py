@@ -52,7 +52,6 @@ def measure(rows, repeats):
             yield {
                 "Predictions": name,
                 "`audit`": f"{taken.audit:.1f} s",
-                "Target": "under 10 s",
                 "`pandas.read_csv`": f"{taken.reading:.1f} s",
                 "Ratio": f"{taken.audit / taken.reading:.1f}",
             }
@@ -100,7 +99,6 @@ def measure_long(sizes):
             "`audit --truth`": f"{seconds:.1f} s",
             "Per million rows": f"{seconds / rows * 1e6:.1f} s",
             "Peak memory": f"{memory:.2f} GB",
-            "Target": "linear, under 2 GB",
             "Ratio to `pandas.read_csv`": f"{seconds / reading:.1f}",
         }
 

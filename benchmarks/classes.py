@@ -69,7 +69,6 @@ def repair_table(cases):
             **{f"{n:,} rows": f"{gmean(part):.3f}" for n, part in ratio.groupby("rows")},
             "Worst case": f"{ratio.max():.3f}",
             "Cases over 1.03": f"{(ratio > 1.03).sum()} of {len(ratio)}",
-            "Target": "mean at most 1; none over 1.03" if method == "auto" else "",
         }
         for method, ratio in ratios.items()
     )
@@ -137,19 +136,14 @@ def cost_table(rows, tokens):
     time = side_by_side(rivals | {"ours": ours, "theirs": theirs}, repeats=1)
     padded = np.where(np.arange(tokens // 2) % 10, labels, -100)
     return measures(
-        (f"`evaluate`, {rows:,} rows of ten classes", f"{time.large:.1f} s", ""),
-        (
-            "That time ÷ the time for a tenth of them",
-            f"{time.large / time.small:.1f}",
-            "about 10 at most",
-        ),
-        ("Its peak allocation", f"{peak_megabytes(large):.0f} MB", "under 1,000 MB"),
-        (f"Fitting a temperature, {tokens} tokens of 50,257 classes", f"{time.ours:.2f} s", ""),
-        ("Speed-up over scikit-learn's", f"{time.theirs / time.ours:.1f}×", ""),
+        (f"`evaluate`, {rows:,} rows of ten classes", f"{time.large:.1f} s"),
+        ("That time ÷ the time for a tenth of them", f"{time.large / time.small:.1f}"),
+        ("Its peak allocation", f"{peak_megabytes(large):.0f} MB"),
+        (f"Fitting a temperature, {tokens} tokens of 50,257 classes", f"{time.ours:.2f} s"),
+        ("Speed-up over scikit-learn's", f"{time.theirs / time.ours:.1f}×"),
         (
             "Peak allocation to fit, transform and score, with ignored labels",
             f"{peak_megabytes(partial(judge_and_scale, padded, logits)):.0f} MB",
-            f"well under the logits' {logits.nbytes / 1e6:.0f} MB",
         ),
     )
 

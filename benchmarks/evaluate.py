@@ -39,26 +39,14 @@ def main():
     report, scores = ours(*small), theirs["scoring_rule"]
     gap = max(abs(report.crps / scores["crps"] - 1), abs(report.check_score / scores["check"] - 1))
     table = measures(
-        ("`get_all_metrics`, 10,000 rows", f"{time.toolbox:.2f} s", ""),
-        ("`evaluate`, 10,000 rows", f"{time.ours:.3f} s", ""),
-        ("Speed-up", f"{time.toolbox / time.ours:.0f}×", "at least 100×"),
-        (
-            "Speed-up, adding `adversarial_group_calibration`",
-            f"{time.toolbox / time.groups:.0f}×",
-            "",
-        ),
-        ("Relative difference in CRPS and check score", f"{gap:.0e}", "rounding only"),
-        ("`evaluate`, a million rows", f"{time.large:.2f} s", ""),
-        (
-            "Time for a million rows ÷ time for 100,000",
-            f"{time.large / time.medium:.1f}",
-            "about 10",
-        ),
-        (
-            "Peak allocation, a million rows",
-            f"{peak_megabytes(partial(ours, *large)):.0f} MB",
-            "under 1,000 MB",
-        ),
+        ("`get_all_metrics`, 10,000 rows", f"{time.toolbox:.2f} s"),
+        ("`evaluate`, 10,000 rows", f"{time.ours:.3f} s"),
+        ("Speed-up", f"{time.toolbox / time.ours:.0f}×"),
+        ("Speed-up, adding `adversarial_group_calibration`", f"{time.toolbox / time.groups:.0f}×"),
+        ("Relative difference in CRPS and check score", f"{gap:.0e}"),
+        ("`evaluate`, a million rows", f"{time.large:.2f} s"),
+        ("Time for a million rows ÷ time for 100,000", f"{time.large / time.medium:.1f}"),
+        ("Peak allocation, a million rows", f"{peak_megabytes(partial(ours, *large)):.0f} MB"),
     )
     publish("evaluate", [table], ["numpy", "uncertainty-toolbox"])
 

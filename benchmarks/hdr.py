@@ -31,7 +31,6 @@ def rollout_step(rng, targets):
     return (
         f"Recalibrated ÷ raw draw for {PARTICLES:,} particles, {targets} targets",
         f"{10 * time.ours:.1f} ms ÷ {10 * time.raw:.1f} ms = {time.ours / time.raw:.1f}",
-        "",
     )
 
 
@@ -54,15 +53,12 @@ def main():
         (
             "Fit and draw ÷ NumPy's normal variates",
             f"{time.ours:.2f} s ÷ {time.numpy:.2f} s = {time.ours / time.numpy:.1f}",
-            "at most 3",
         ),
-        ("Peak allocation, the draws included", f"{peak_megabytes(ours):.0f} MB", "under 500 MB"),
+        ("Peak allocation, the draws included", f"{peak_megabytes(ours):.0f} MB"),
     ]
     for draws in (1000, 10_000):
         peak = peak_megabytes(partial(metrics.energy_score, y, forecast, n_draws=draws))
-        rows.append(
-            (f"Peak allocation of the energy score, {draws:,} draws", f"{peak:.0f} MB", "bounded")
-        )
+        rows.append((f"Peak allocation of the energy score, {draws:,} draws", f"{peak:.0f} MB"))
     rows += [rollout_step(rng, targets) for targets in (7, 30)]
     publish("hdr", [measures(*rows)], ["numpy", "torch"])
 

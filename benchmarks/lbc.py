@@ -29,7 +29,7 @@ def main():
                 repeats,
             )
             result = f"{time.ours:.1f} s ÷ {time.plain:.1f} s = {time.ours / time.plain:.1f}"
-            rows.append((f"LbC ÷ ℓ2 on {name}, {way}", result, "at most 3"))
+            rows.append((f"LbC ÷ ℓ2 on {name}, {way}", result))
     publish("lbc", [measures(*rows)], ["torch"])
 
 

@@ -55,8 +55,8 @@ def main():
             }
         )
     overall = measures(
-        ("Geometric mean of the ratios", f"{np.exp(np.log(ratios).mean()):.3f}", "at most 0.94"),
-        ("Largest ratio", f"{ratios.max():.3f}", "at most 1.01"),
+        ("Geometric mean of the ratios", f"{np.exp(np.log(ratios).mean()):.3f}"),
+        ("Largest ratio", f"{ratios.max():.3f}"),
     )
     everyone = check.T.map("{:#.4g}".format).rename_axis("Check score").reset_index()
     publish("quantile_accuracy", [overall, pd.DataFrame(verdicts), everyone], PACKAGES, rows)

@@ -68,9 +68,9 @@ def main():
         (_, protein), (small, _), (large, memory) = pool.map(cost, calls)
     growth = f"{large:.0f} s ÷ {small:.0f} s = {large / small:.1f}"
     sizes = measures(
-        (f"Auto on {GROWTH[1]:,} rows ÷ {GROWTH[0]:,}", growth, "at most 4"),
-        (f"Auto on {GROWTH[1]:,} rows", f"{memory:,.0f} MB", "under 4,000 MB"),
-        ("MAQR on protein's 45,730 rows", f"{protein:,.0f} MB", "under 2,000 MB"),
+        (f"Auto on {GROWTH[1]:,} rows ÷ {GROWTH[0]:,}", growth),
+        (f"Auto on {GROWTH[1]:,} rows", f"{memory:,.0f} MB"),
+        ("MAQR on protein's 45,730 rows", f"{protein:,.0f} MB"),
     )
     auto(sized("friedman", 100))  # loads what the first fit would
     times = pd.DataFrame(beside_lightgbm(*table) for table in TIMED)

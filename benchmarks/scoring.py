@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from calibthesis import scoring
 
 CLASSES, ROWS = 1000, (64, 256, 1024, 4096)
-TARGETED = {
+CHEAP = {
     "`WeightedEntropy` (diagonal)": scoring.WeightedEntropy(CLASSES),
     "`Quadratic`, rank 8": scoring.Quadratic(CLASSES, 8),
     "`Quadratic`, rank 16": scoring.Quadratic(CLASSES, 16),
@@ -32,10 +32,10 @@ def step(loss, logits, y):
 def column(rows):
     logits, y = torch.randn(rows, CLASSES, requires_grad=True), torch.randint(CLASSES, (rows,))
     ratios, milliseconds = {}, []
-    for name, G in (TARGETED | OTHERS).items():
+    for name, G in (CHEAP | OTHERS).items():
         losses = {"torch": cross_entropy, "ours": scoring.ProperLoss(G)}
         rivals = {key: partial(step, loss, logits, y) for key, loss in losses.items()}
-        time = side_by_side(rivals, repeats=max(15, 60_000 // rows) if name in TARGETED else 15)
+        time = side_by_side(rivals, repeats=max(15, 60_000 // rows) if name in CHEAP else 15)
         ratios[name] = f"{time.ours / time.torch:.1f}×"
         milliseconds.append(1000 * time.torch)
     return {"`cross_entropy`": f"{pd.Series(milliseconds).median():.1f} ms"} | ratios
@@ -44,7 +44,6 @@ def column(rows):
 def main():
     torch.manual_seed(0)
     table = pd.DataFrame({f"{rows:,} rows": column(rows) for rows in ROWS})
-    table["Target"] = ["at most 2×" if name in TARGETED else "" for name in table.index]
     publish("scoring", [table.rename_axis("Loss").reset_index()], ["torch"])
 
 

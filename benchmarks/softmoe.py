@@ -11,14 +11,14 @@ from torch import nn
 
 from calibthesis.softmoe import CalibratedPruner, SoftMoE, keep_top, pruning_loss
 
-# batch, tokens, width, experts, slots per expert, hidden width, and the speed-up to reach
+# batch, tokens, width, experts, slots per expert, and hidden width
 TRAINING = [
-    (64, 16, 32, 64, 1, 32, 2),
-    (64, 64, 64, 64, 1, 64, 2),
-    (64, 64, 128, 16, 4, 512, 1),
-    (256, 16, 128, 64, 1, 512, 1),
-    (32, 196, 384, 16, 1, 1536, 1),
-    (16, 256, 512, 4, 16, 2048, 1),
+    (64, 16, 32, 64, 1, 32),
+    (64, 64, 64, 64, 1, 64),
+    (64, 64, 128, 16, 4, 512),
+    (256, 16, 128, 64, 1, 512),
+    (32, 196, 384, 16, 1, 1536),
+    (16, 256, 512, 4, 16, 2048),
 ]
 BATCH, TOKENS, WIDTH, EXPERTS, KEPT = 256, 16, 128, 64, 16
 REPEATS = 9
@@ -45,7 +45,7 @@ def step(layer, x):
     return call
 
 
-def training(batch, tokens, dim, experts, slots, hidden, target):
+def training(batch, tokens, dim, experts, slots, hidden):
     x = torch.randn(batch, tokens, dim, requires_grad=True)
     peer = soft_moe_pytorch.SoftMoE(
         dim,
@@ -63,7 +63,6 @@ def training(batch, tokens, dim, experts, slots, hidden, target):
         "Ours": f"{one.ours:.1f} ms",
         "Speed-up": f"{one.peer / one.ours:.2f}×",
         "On two threads": f"{two.peer / two.ours:.2f}×",
-        "Target": f"at least {target}×",
     }
 
 
@@ -79,9 +78,6 @@ def pruning(batch, hidden):
         f"Top {KEPT}": f"{one.pruned:.1f} ms",
         "Speed-up": f"{one.full / one.pruned:.2f}×",
         "On two threads": f"{two.full / two.pruned:.2f}×",
-        "Target": "at least 2.5×"
-        if (batch, hidden) == (BATCH, 512)
-        else f"at least {1 if hidden == 512 else 0.9}×",
     }
 
 

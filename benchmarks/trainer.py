@@ -59,19 +59,19 @@ def main():
         time = side_by_side(rivals, repeats=3) / STEPS * 1e6
         label = "1 thread" if threads == 1 else f"{threads} threads"
         rows += [
-            (f"Paper's recipe, {label}", f"{time['recipe']:.0f} µs", ""),
-            (f"Monotone head alone, {label}", f"{time[1]:.0f} µs", ""),
-            (f"32 stacked, {label}", f"{time[32] / 32:.0f} µs", ""),
-            (f"Speed-up, {label}", f"{32 * time['recipe'] / time[32]:.1f}×", "at least 15×"),
+            (f"Paper's recipe, {label}", f"{time['recipe']:.0f} µs"),
+            (f"Monotone head alone, {label}", f"{time[1]:.0f} µs"),
+            (f"32 stacked, {label}", f"{time[32] / 32:.0f} µs"),
+            (f"Speed-up, {label}", f"{32 * time['recipe'] / time[32]:.1f}×"),
         ]
     torch.set_num_threads(1)
     ways = {"autograd": lambda *_: False, "ours": _fused_mlp.supports}
     time = side_by_side({name: partial(published, X, y, way) for name, way in ways.items()}, 7)
     time *= 1e6 / (10 * EPOCHS // 4 * np.ceil(TRAINING / 4 / BATCH))
     rows += [
-        ("Paper's network, 10 stacked, by autograd", f"{time.autograd:.0f} µs", ""),
-        ("The same, by our own backward pass", f"{time.ours:.0f} µs", ""),
-        ("Their ratio, on 1 thread", f"{time.ours / time.autograd:.2f}", "at most 0.5"),
+        ("Paper's network, 10 stacked, by autograd", f"{time.autograd:.0f} µs"),
+        ("The same, by our own backward pass", f"{time.ours:.0f} µs"),
+        ("Their ratio, on 1 thread", f"{time.ours / time.autograd:.2f}"),
     ]
     publish("trainer", [measures(*rows)], ["torch"])
 
