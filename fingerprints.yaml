@@ -1,9 +1,9 @@
 alignment: 47b4cc1676313fdc
-calibration: 2a5e482634add5b6
-decisions: bf412d0b65136d99
-hdr: 5f3c991c3337e261
+calibration: 02336c401b503c05
+decisions: 99161191dbfeff92
+hdr: 288c4c9009878876
 language: d75d0e9c11c2b5ab
-lbc: 6eb5b1eafdc6d679
-quantile: 1d9a80b04436c8d2
-scoring: 81694add5e8b0522
+lbc: 09173c27559e6895
+quantile: bffc1fe70b6ecac3
+scoring: 47fdbdd188a76cd0
 softmoe: 1bc22bd00c180b9b
