@@ -11,6 +11,7 @@ sphinx:
   extra_extensions:
     - sphinx.ext.autodoc
     - sphinx.ext.napoleon
+    - sphinx.ext.viewcode
     - sphinx-mathjax-offline
     - sphinx_proof
   local_extensions:
@@ -19,10 +20,13 @@ sphinx:
     reference: _ext
     links: _ext
     download: _ext
+    sliders: _ext
+    sources: _ext
   config:
     autodoc_member_order: bysource
     autodoc_typehints: none
     bibtex_reference_style: author_year
+    copybutton_exclude: ".linenos, .gp, .go"  # so that an example runs as pasted
     html_show_copyright: false
     html_theme_options:
       navbar_persistent: []  # the sidebar has the search box

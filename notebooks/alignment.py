@@ -8,9 +8,8 @@
 #
 # Both can be built. Proper scores of sentences train a model towards the right distribution, and the usual loss for
 # preferences turns out to be one proper score of a family whose shape can be learned. Learning it pays when clear pairs
-# are mislabelled, and otherwise gains little. A utility that encodes the wanted behaviour improves a little on plain
-# imitation: a small GPT-2's reviews are rated {glue:text}`behaviour_rating` positive, against
-# {glue:text}`supervised_rating`.
+# are mislabelled, and otherwise gains nothing that matters. A utility that encodes the wanted behaviour does no better than plain
+# imitation, and both do worse than the usual loss.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -25,7 +24,7 @@ from calibthesis.experiments.alignment import (
     objectives,
     study,
 )
-from calibthesis.language import BetaMixture, dpo_loss
+from calibthesis.language import BetaMixture, dpo_loss, preference_loss
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 
@@ -50,7 +49,7 @@ prompts = chapter.parameters["prompts"]
 tuning = chapter.parameters["tuning"]
 
 # %% [markdown]
-# ## A language that can be listed
+# ## A toy language, small enough to list
 #
 # With {glue:text}`letters` letters, a full stop and at most {glue:text}`longest` tokens, there are
 # {glue:text}`sentences` sentences, and every expectation is an exact sum. A *policy* is a distribution over them. Each
@@ -76,7 +75,7 @@ tuning = chapter.parameters["tuning"]
 #
 # Each has a tempting simplification that is not proper: to average over tokens instead of summing, and to drop the
 # kernel's second term. We train the reference towards {glue:text}`pairs` sentences from an aligned policy, $\pi_2$,
-# under each. The kernel score is computed exactly, as only a listed language allows, and also from samples. Gradients
+# under each. The kernel score is computed exactly, as only so small a language allows, and also from samples. Gradients
 # from samples are noisy, so they get a fifth of the learning rate and three times the steps. We measure the distance from
 # the target by the *total variation*, the share of probability that lies on the wrong sentences. We allow a score a
 # quarter of the distance at the start, and say that it works if it leaves less.
@@ -84,7 +83,7 @@ tuning = chapter.parameters["tuning"]
 # %% tags=["hide-input"]
 imitated = chapter.study("sentences", study.sentences, sentence_worlds, pairs, sentence_steps, seed)
 chapter.figure("imitation", figures.sentences(imitated))
-chapter.decide("sentence-claims", claims.SENTENCES)
+chapter.decide(claims.SENTENCES)
 chapter.quote(
     ",", letters=enumerable.LETTERS, longest=enumerable.LONGEST, pairs=pairs, worlds=worlds
 )
@@ -104,11 +103,8 @@ chapter.quote(
 # :name: alignment-fig-sentences
 # :alt: Total variation, excess length and excess entropy for six ways of training. The proper scores lie near zero on all; the mean of log scores is too short, and the kernel's first term has far too little entropy.
 #
-# The proper scores (blue) approach the target. Averaging over tokens makes sentences too short, and the kernel's first
+# The proper scores (blue) come nearer to the target than the dashed line that we allowed. Averaging over tokens makes sentences too short, and the kernel's first
 # term alone collapses onto a few of them. Lines are 95% intervals over worlds.
-# ```
-#
-# ```{glue} sentence-claims
 # ```
 #
 # Summing Brier scores cuts the distance from {glue:text}`start` to {glue:text}`left_by_sum`, where we had allowed
@@ -117,7 +113,9 @@ chapter.quote(
 #
 # ## DPO is one proper score among many
 #
-# Direct preference optimisation (DPO) {cite:p}`rafailov2024direct` reads a policy as a reward,
+# Take the logarithm of {eq}`alignment-eq-optimal`, and it says that $r = \beta \log (\pi_\beta / \pi_0)$ plus a constant,
+# which cancels when two responses are compared. So a policy is its own reward model. Direct preference optimisation (DPO)
+# {cite:p}`rafailov2024direct` reads the policy in training that way, as
 # $\hat r = \beta \log (\pi / \pi_0)$, and forecasts that the winner $y_w$ of a pair beats the loser $y_l$ with
 # probability $q = \sigma(m)$. Here $\sigma$ is the logistic function, and $m = \hat r(y_w) - \hat r(y_l)$ is the pair's
 # *margin*. Its loss is the log score of that forecast. Any binary proper score can stand in:
@@ -131,8 +129,17 @@ chapter.quote(
 #
 # $$ G''(q) = \sum_\alpha w_\alpha\, 4^\alpha \big(q (1 - q)\big)^{\alpha - 1}, $$ (alignment-eq-mixture)
 #
-# with weights that sum to one. Order $\alpha = 0$ is DPO, exactly, and order 1 is the Brier score. Here both train a
-# policy in one world.
+# with weights that sum to one. Order $\alpha = 0$ is DPO, exactly, and order 1 is the Brier score. Here are both losses by
+# hand for one pair, beside the library's. Then each trains a policy in one world.
+
+# %%
+winner, loser, winner_before, loser_before = torch.tensor([-4.0, -7.0, -5.0, -6.0])  # log π, log π₀
+margin = 0.5 * ((winner - winner_before) - (loser - loser_before))
+q = torch.sigmoid(margin)
+
+for order, by_hand in {0: -q.log(), 1: 2 * (1 - q) ** 2}.items():
+    loss = dpo_loss(winner, loser, winner_before, loser_before, beta=0.5, G=BetaMixture([order]))
+    print(f"Order {order}: by hand {by_hand:.4f}, the library {loss:.4f}")
 
 # %%
 world = enumerable.World(0)
@@ -190,7 +197,7 @@ chapter.figure("paths", figure)
 # %% tags=["hide-input"]
 listed, mixtures = chapter.study("listed", study.listed, worlds, pairs, betas, listed_steps, seed)
 chapter.figure("listed", figures.listed(listed))
-chapter.decide("listed-claims", claims.LISTED)
+chapter.decide(claims.LISTED)
 headings = {
     "kl": "KL",
     "share": "Share of the possible gain",
@@ -212,11 +219,8 @@ chapter.quote(
 # :name: alignment-fig-listed
 # :alt: The share of the possible gain in reward for five methods, less DPO's, with clean, noisy and outlying labels.
 #
-# In the listed language the other proper scores beat DPO only when the clearest pairs are mislabelled. SimPO is much
+# In the toy language the other proper scores beat DPO only when the clearest pairs are mislabelled. SimPO is much
 # worse throughout. Lines are 95% intervals, and grey marks changes too small to matter.
-# ```
-#
-# ```{glue} listed-claims
 # ```
 #
 # With clean labels DPO takes {glue:text}`dpo_clean` of the possible gain, so no score could beat it by enough to matter.
@@ -257,8 +261,7 @@ steered, searches, checks, responses = chapter.study(
     "steered", study.steered, reviews, models, sampling, prompts, tuning, **protocol, large=True
 )
 chapter.figure("steered", figures.steered(steered))
-chapter.decide("text-claims", claims.TEXT)
-chapter.decide("behaviour-claims", claims.BEHAVIOUR)
+chapter.decide(claims.TEXT, claims.BEHAVIOUR)
 headings = {"kl": "KL", "reward": "Rating", "wins": "Win rate", "length": "Length"}
 headings |= {"agreement": "Test pairs ordered rightly"}
 chapter.table("steered-table", overview(steered, headings))
@@ -283,19 +286,16 @@ chapter.quote(
 # %% [markdown]
 # ```{glue:figure} steered
 # :name: alignment-fig-steered
-# :alt: The judge's rating under the reference and three methods, relative to DPO's.
+# :alt: The judge's rating under the reference and each method, relative to DPO's and to that of supervised tuning.
 #
 # Every method makes the reviews more positive than the reference's, and the learned score is close to
 # DPO. *Behaviour* imitates the winners under a score that uses a learned merit for each token, as the next
 # section explains. Lines are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
-# ```{glue} text-claims
-# ```
-#
 # DPO raises the rating from {glue:text}`reference_rating` to {glue:text}`dpo_rating`, and the learned score to
-# {glue:text}`learned_rating`. The labels are the classifier's own, with none swapped, and as in the listed
-# language there is then little to learn. An effect so near the margin makes the verdict a close call.
+# {glue:text}`learned_rating`. The labels are the classifier's own, with none swapped, and as in the toy
+# language there is then nothing to gain by learning the score.
 #
 # Here is what that looks like. These are the first {glue:text}`shown` test prompts of the first seed, whatever came of
 # them. A prompt is the first {glue:text}`prompt_tokens` tokens of the text, and *Reference* is the model before tuning.
@@ -332,12 +332,10 @@ chapter.quote(
 # loser. Both are scaled to the same KL as the rest, so we judge the direction in which they move the policy, and not
 # the place where they would stop.
 #
-# ```{glue} behaviour-claims
-# ```
-#
-# The merits raise the rating from {glue:text}`supervised_rating` to {glue:text}`behaviour_rating`, which is about DPO's
-# ({numref}`alignment-fig-steered`). That gain is close to the least that would matter, so read *supported* and *small*
-# alike here.
+# The merits add nothing that matters: the rating is {glue:text}`behaviour_rating` with them and
+# {glue:text}`supervised_rating` without ({numref}`alignment-fig-steered`). The experiment could have shown a gain, since DPO's
+# {glue:text}`dpo_rating` stands clear of both. A likely reason is propriety itself. Whatever its utility, a proper score of
+# the winners aims at the winners, while a loss on pairs can aim beyond them.
 #
 # (alignment-agreement)=
 # ## Does the learned utility agree with the data?
@@ -347,8 +345,11 @@ chapter.quote(
 # follows the data, so we ask whether swapping labels lowers the learned weight $w_0$ of the log score.
 
 # %% tags=["hide-input"]
+chapter.figure("correlations", figures.correlations(listed))
 chapter.figure("pulls", figures.gradient_weights(mixtures))
-chapter.decide("agreement-claims", claims.AGREEMENT)
+chapter.quote(".2f", correlation=level(by_labels["clean"], "correlation", "Learned").mean)
+chapter.quote(".0%", ordered=level(steered, "agreement", "Learned").mean)
+chapter.decide(claims.AGREEMENT)
 chapter.quote(simpo_margin=objectives.SIMPO_MARGIN)
 chapter.finish(
     kernel_total_variation=level(imitated, "distance", "Kernel, sampled"),
@@ -358,16 +359,24 @@ chapter.finish(
 )
 
 # %% [markdown]
+# In the toy language the two rewards have a correlation of {glue:text}`correlation`. On the reviews the implied reward
+# orders {glue:text}`ordered` of new pairs as they were labelled, where a coin would order half.
+#
+# ```{glue:figure} correlations
+# :name: alignment-fig-correlation
+# :alt: For six methods, the correlation between the reward that the policy implies and the true reward. The proper scores of pairs lie near one.
+#
+# With clean labels, the proper scores of pairs recover the reward of the toy language. Lines are 95% intervals, and grey
+# marks what is near enough to a perfect correlation.
+# ```
+#
 # ```{glue:figure} pulls
 # :name: alignment-fig-utility
 # :alt: The gradient of five losses against the margin. DPO's stays high for very negative margins, while Brier's and those learned from wrong labels fall.
 #
 # Learned from wrong labels, the score pulls less on pairs that the policy finds very unlikely, which are often the
 # swapped ones. DPO pulls hardest on just those. The pull is the slope of the loss, and the learned scores are means
-# over the listed worlds.
-# ```
-#
-# ```{glue} agreement-claims
+# over the toy language's worlds.
 # ```
 #
 # ## Human preferences
@@ -390,7 +399,7 @@ chapter.finish(
 #
 # ## What this shows, and what it does not
 #
-# The listed language shows what each loss aims at, exactly, when the policy can represent the optimum. The sentiment
+# The toy language shows what each loss aims at, exactly, when the policy can represent the optimum. The sentiment
 # experiment shows that the losses work on a real model's text, with a small adapter, short responses and little KL.
 # Neither says how the family ranks on a large model tuned in full, where larger margins may set its members apart. The
 # `full` profile holds larger settings for a GPU; we have not run it.
@@ -405,10 +414,33 @@ chapter.finish(
 # - The seeds of the sentiment experiment share one reference and one pool of responses. They differ in its split, the
 #   searches, the batches and the new prompts, so their intervals leave out the luck of the pool.
 #
-# ## Claims
+# ## Exercises
 #
-# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
-# details too.
+# **Exercise 1.** A language has two sentences, of one token and of four, and they are equally likely. A model gives the short
+# one probability $p$. Which $p$ maximises the expected *sum* of log scores? Which maximises their *mean* over the tokens?
+
+# %% tags=["solution"]
+p = np.linspace(0.01, 0.99, 99)
+summed = np.log(p) + np.log(1 - p)
+averaged = np.log(p) / 1 + np.log(1 - p) / 4  # the long sentence now counts a quarter as much
+print(f"The sum is best at {p[summed.argmax()]:.2f}, and the mean at {p[averaged.argmax()]:.2f}.")
+
+# %% [markdown]
+# **Exercise 2.** One response is always better than another, but a fifth of the labels are swapped. At which margin does DPO
+# settle on this pair? Does Brier's score settle elsewhere? What does that say about where their difference can come from?
+
+# %% tags=["solution"]
+margins = torch.linspace(0, 4, 401)
+for name, G in {"DPO": BetaMixture([0]), "Brier": BetaMixture([1])}.items():
+    right, swapped = (preference_loss(m, G, reduction="none") for m in (margins, -margins))
+    print(f"{name} settles at {margins[(0.8 * right + 0.2 * swapped).argmin()]:.2f}")
+# Both are proper, so both forecast 0.8. They differ only if the model cannot fit every pair.
+print(f"The log odds of 0.8 are {np.log(0.8 / 0.2):.2f}.")
+
+# %% [markdown]
+# ## Verdicts
+#
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
 #
 # ```{glue} claims
 # ```

@@ -52,7 +52,7 @@ max_epochs = chapter.parameters["max_epochs"]
 # %% tags=["hide-input"]
 notions = chapter.study("notions", study.notions, demo_rows, range(seed, seed + samples))
 chapter.figure("three", figures.three_forecasters(demo_rows))
-chapter.decide("notion-claims", claims.NOTIONS)
+chapter.decide(claims.NOTIONS)
 headings = {
     "calibration_expected": "Average: expected by chance",
     "calibration_error": "Average",
@@ -118,9 +118,6 @@ chapter.quote(",", samples=samples, demo_rows=demo_rows, null_rows=null_rows, re
 # Even the truth has errors, because a finite sample is never exactly uniform. On $n$ rows chance alone gives an average
 # error near $0.313/\sqrt{n}$. This book prints that level beside its errors.
 #
-# ```{glue} notion-claims
-# ```
-#
 # (sharper-than-truth)=
 # ### Sharper than the truth, and calibrated
 #
@@ -133,7 +130,7 @@ chapter.quote(",", samples=samples, demo_rows=demo_rows, null_rows=null_rows, re
 
 # %% tags=["hide-input"]
 chapter.study("counterexample", study.sharper_counterexample)
-chapter.decide("sharper-claims", claims.SHARPER)
+chapter.decide(claims.SHARPER)
 chapter.figure("groups", figures.groups(demo_rows))
 worst_group = partial(level, notions, "worst_group_error")
 chapter.quote(
@@ -141,9 +138,6 @@ chapter.quote(
 )
 
 # %% [markdown]
-# ```{glue} sharper-claims
-# ```
-#
 # Over both halves the level is exactly $p$, and the narrowing of the noisy half outweighs the widening of the quiet
 # one. So "sharpest subject to calibration" does not lead to the truth, unless the calibration is of a stronger kind.
 #
@@ -233,7 +227,7 @@ chapter.quote(".1%", rate_margin=1.96 * np.sqrt(0.05 * 0.95 / null_repeats))
 # %% tags=["hide-input"]
 rivals = chapter.study("proposition", study.proposition_1)
 chapter.figure("proposition", figures.proposition(rivals))
-chapter.decide("proposition-claims", claims.PROPOSITION)
+chapter.decide(claims.PROPOSITION)
 
 # %% [markdown]
 # ```{glue:figure} proposition
@@ -241,9 +235,6 @@ chapter.decide("proposition-claims", claims.PROPOSITION)
 # :alt: Left, the pinball loss by level, which is lower for g everywhere. Right, the observed share by level, which is ideal for f and always one for g.
 #
 # On 100 rows of the toy problem, $g$ has the lower loss at every level, and is as badly calibrated as can be.
-# ```
-#
-# ```{glue} proposition-claims
 # ```
 #
 # This is a statement about memorising the training rows. On new rows the pinball loss is proper, and only the truth
@@ -283,7 +274,7 @@ toy, curves = chapter.study(
     parts=["sizes"],
 )
 chapter.figure("training", figures.training(curves))
-chapter.decide("toy-claims", claims.TOY)
+chapter.decide(claims.TOY)
 chapter.quote(toy_validation=toy_validation)
 
 # %% [markdown]
@@ -293,9 +284,6 @@ chapter.quote(toy_validation=toy_validation)
 #
 # Our version of the proposal's Figure 2.1. SQR ends near the true width, while Cali stops early and wide. Each line is
 # a fresh sample, and its dot is the epoch that validation chose.
-# ```
-#
-# ```{glue} toy-claims
 # ```
 #
 # Half of the picture returns. Cali does end far wider than the truth. Its loss is small for any forecast that is
@@ -319,7 +307,7 @@ real, pooled = chapter.study(
     "real", study.real, datasets, max_rows, folds, seed, **training, parts=["names"]
 )
 chapter.figure("repairs", figures.real(real))
-chapter.decide("real-claims", claims.REAL)
+chapter.decide(claims.REAL)
 chapter.table("pooled", pooled)
 levels = {"calibration_error": "Error", "calibration_expected": "Chance", "coverage": "90% covers"}
 chapter.table("real", overview(real, levels, {"check_score": "Pinball loss ÷ SQR's"}, "SQR"))
@@ -342,9 +330,6 @@ chapter.finish(
 #
 # On every real table Cali is better calibrated than SQR, but both cover far too little. Recalibration mends both. Lines
 # are 95% intervals, and grey is the error of chance on so few rows: darker before recalibration, and lighter after it.
-# ```
-#
-# ```{glue} real-claims
 # ```
 #
 # Here are the means over the tables, ± half their 95% intervals. Chance is higher after recalibration, since the
@@ -376,10 +361,9 @@ chapter.finish(
 #   $y \le \hat Q_p$, as the proposal does, makes a true forecast of counts look miscalibrated; `ties="thesis"` does
 #   that on request.
 #
-# ## Claims
+# ## Verdicts
 #
-# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
-# details too.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
 #
 # ```{glue} claims
 # ```

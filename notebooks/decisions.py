@@ -101,14 +101,11 @@ umbrellas = chapter.study("umbrellas", study.umbrellas, demo_rows, seeds, **prot
 gaps = {"gap": "Loss gap", "gap_expected": "By chance"}
 table = overview(umbrellas, gaps, {"loss": "Loss ÷ base"}, "Base", by="dataset")
 chapter.table("umbrellas", table)
-chapter.decide("umbrella-claims", claims.UMBRELLAS)
+chapter.decide(claims.UMBRELLAS)
 chapter.quote(tables=" and ".join(datasets), folds=folds)
 
 # %% [markdown]
 # ```{glue} umbrellas
-# ```
-#
-# ```{glue} umbrella-claims
 # ```
 #
 # Isotonic recalibration leaves the loss gap nearly where it was. Threshold recalibration closes most of it, in
@@ -131,7 +128,7 @@ chapter.quote(tables=" and ".join(datasets), folds=folds)
 # %% tags=["hide-input"]
 classes = chapter.study("classes", study.classes, **protocol, parts=["names"])
 chapter.figure("classes-figure", figures.classes(classes))
-chapter.decide("class-claims", claims.CLASSES)
+chapter.decide(claims.CLASSES)
 chapter.quote(classes=study.CLASSES, actions=measures.ACTIONS, cost_tables=measures.COST_TABLES)
 
 # %% [markdown]
@@ -142,9 +139,6 @@ chapter.quote(classes=study.CLASSES, actions=measures.ACTIONS, cost_tables=measu
 # On these tables temperature scaling already closes most of the loss gap. The other two repairs lower the loss itself
 # by enough to matter in one case, naive Bayes on protein. Lines are 95% intervals. Grey marks the gap of chance on the
 # left, and changes too small to matter on the right.
-# ```
-#
-# ```{glue} class-claims
 # ```
 #
 # ## Ordering under a budget
@@ -170,7 +164,7 @@ profits, drift = chapter.study(
     "orders", study.orders, demand_datasets, bakeries, test_days, order_draws, seed, **training
 )
 chapter.figure("profits", figures.profits(profits))
-chapter.decide("order-claims", claims.ORDERS)
+chapter.decide(claims.ORDERS)
 chapter.quote(bakeries=drift.seed.nunique(), order_draws=order_draws)
 
 # %% [markdown]
@@ -180,9 +174,6 @@ chapter.quote(bakeries=drift.seed.nunique(), order_draws=order_draws)
 #
 # Every recalibration raises the profit of most shops. The four mean gains are alike, and about the least that would
 # matter. Each tick is a shop, and each line a 95% interval for the mean. Grey marks gains too small to matter.
-# ```
-#
-# ```{glue} order-claims
 # ```
 #
 # The published recipe's gain is just over the least that would matter, and ours is just under it. So one verdict is
@@ -202,7 +193,7 @@ chapter.quote(bakeries=drift.seed.nunique(), order_draws=order_draws)
 chapter.figure("drift", figures.drift(drift))
 errors = {"error": "Calibration error", "error_expected": "By chance", "short": "Days short"}
 chapter.table("drift-table", overview(drift, errors, {"cost": "Cost ÷ base"}, "Base"))
-chapter.decide("drift-claims", claims.DRIFT)
+chapter.decide(claims.DRIFT)
 
 # %% [markdown]
 # ```{glue:figure} drift
@@ -215,9 +206,6 @@ chapter.decide("drift-claims", claims.DRIFT)
 # ```
 #
 # ```{glue} drift-table
-# ```
-#
-# ```{glue} drift-claims
 # ```
 #
 # Keeping the promise does not make the orders cheaper. Recalibrated once, most bakeries order somewhat too much, which
@@ -249,7 +237,7 @@ found = chapter.study(
     parts=list(cases),
 )
 chapter.figure("optimisation", figures.searches(found))
-chapter.decide("search-claims", claims.SEARCHES)
+chapter.decide(claims.SEARCHES)
 chapter.quote(search_steps=search_steps)
 
 # %% [markdown]
@@ -261,9 +249,6 @@ chapter.quote(search_steps=search_steps)
 # on two. With a fitted kernel it improves calibration on two functions and worsens it on one, and its effect on the
 # search is undecided. The error is measured at random points, not at those tried. Lines are 95% intervals, and grey
 # marks changes too small to matter.
-# ```
-#
-# ```{glue} search-claims
 # ```
 #
 # A likely reason for the harm is that honest, wider forecasts send the search exploring, and so few steps leave no time
@@ -286,7 +271,7 @@ chapter.quote(search_steps=search_steps)
 # %% tags=["hide-input"]
 rankings = chapter.study("rankings", study.rankings, **protocol, **training, parts=["names"])
 chapter.figure("agreement", figures.rankings(rankings))
-chapter.decide("ranking-claims", claims.RANKINGS)
+chapter.decide(claims.RANKINGS)
 chapter.quote(forecasters=2 * len(measures.SCALES) * len(measures.SHAPES))
 chapter.finish(
     our_profit=level(profits, "profit", "Ours"),
@@ -306,9 +291,6 @@ chapter.finish(
 # measure on the first half and that column's loss on the second, averaged over folds.
 # ```
 #
-# ```{glue} ranking-claims
-# ```
-#
 # ## Where we differ from the source
 #
 # - The proposal states the umbrella problem and cites the others; the experiments are all ours. The demand data of the
@@ -319,10 +301,9 @@ chapter.finish(
 # - Orders maximise the mean profit over {glue:text}`order_draws` draws, which costs every method a little.
 # - The optimisation study is far smaller than either of the cited ones, and cannot settle their dispute.
 #
-# ## Claims
+# ## Verdicts
 #
-# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
-# details too.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
 #
 # ```{glue} claims
 # ```

@@ -62,7 +62,7 @@ rollout_starts = chapter.parameters["rollout_starts"]
 seeds = range(seed, seed + samples)
 chapter.study("examples", study.simulated, measures.examples, demo_rows, seeds)
 chapter.figure("mirrored", figures.mirrored(demo_rows))
-chapter.decide("mirrored-claims", claims.MIRRORED)
+chapter.decide(claims.MIRRORED)
 
 # %% [markdown]
 # ```{glue:figure} mirrored
@@ -71,9 +71,6 @@ chapter.decide("mirrored-claims", claims.MIRRORED)
 #
 # Our version of the proposal's Figure 2.2, on simulated data. The forecast (blue) has the correlation of the
 # observations (black) reversed. Each target alone is perfectly calibrated, but the regions hold too few points.
-# ```
-#
-# ```{glue} mirrored-claims
 # ```
 #
 # ## The published repair
@@ -90,8 +87,7 @@ chapter.decide("mirrored-claims", claims.MIRRORED)
 
 # %% tags=["hide-input"]
 chapter.figure("repair", figures.repair(demo_rows))
-chapter.decide("repair-claims", claims.REPAIR)
-chapter.decide("propositions", claims.PROPOSITIONS)
+chapter.decide(claims.REPAIR, claims.PROPOSITIONS)
 chapter.quote(",", demo_rows=demo_rows)
 
 # %% [markdown]
@@ -101,9 +97,6 @@ chapter.quote(",", demo_rows=demo_rows)
 #
 # Our version of Figure 2.3, on simulated data. Top: resampling alone makes a biased, round forecast HDR calibrated, and
 # leaves it biased and round. Bottom: after ADJUST, the resampled draws look like the data.
-# ```
-#
-# ```{glue} repair-claims
 # ```
 #
 # (hdr-propositions)=
@@ -122,9 +115,6 @@ chapter.quote(",", demo_rows=demo_rows)
 # We check our implementation against each, on samples of {glue:text}`demo_rows` rows. The *error of chance* is the
 # error that a calibrated forecast would show on so few. It is larger after recalibration, whose rows are a finite
 # sample too.
-#
-# ```{glue} propositions
-# ```
 #
 # ## Our repair: moving draws instead of choosing them
 #
@@ -207,7 +197,7 @@ real = chapter.study(
     "real", study.real, datasets, overfit_epochs=overfit_epochs, **protocol, parts=["names"]
 )
 chapter.figure("real", figures.real(real))
-chapter.decide("real-claims", claims.REAL)
+chapter.decide(claims.REAL)
 
 columns = {"hdr_error": "HDR error", "hdr_expected": "Chance", "coverage": "90% covers"}
 layout = columns | {"marginal_error": "Marginal error"}, {"energy": "Energy ÷ base"}, "Base"
@@ -224,9 +214,6 @@ chapter.quote(shares=" : ".join(f"{100 * share:.0f}" for share in study.SHARES))
 # On the real tables, both whole recipes bring the HDR error close to the level of chance, and no method changes the
 # energy score by enough to matter. Lines are 95% intervals. Grey marks the error of chance on the left, and changes too
 # small to matter on the right.
-# ```
-#
-# ```{glue} real-claims
 # ```
 #
 # The figure averages each fold's error. The verdict on radial recalibration pools each table's folds instead, since one
@@ -295,7 +282,7 @@ chapter.quote(mixture_tables=", ".join(mixture_datasets))
 # %% tags=["hide-input"]
 rivers = chapter.study("rollouts", study.rivers, periods, rollout_starts, seed, **training)
 chapter.figure("rollouts", figures.rivers(rivers))
-chapter.decide("river-claims", claims.RIVERS)
+chapter.decide(claims.RIVERS)
 chapter.quote(periods=periods)
 
 # %% [markdown]
@@ -306,9 +293,6 @@ chapter.quote(periods=periods)
 # On river flows, each gauge's 90% interval covers less and less as errors compound. On average our recipe slows that,
 # while the published one covers less than the base model does. Neither clearly improves the energy score. Bands are 95%
 # intervals over periods.
-# ```
-#
-# ```{glue} river-claims
 # ```
 #
 # ## An estimator that depends on the order of draws
@@ -351,10 +335,9 @@ chapter.finish(
 #   For a mixture, ours are ellipsoids around the moved components.
 #   The marginal method is judged on the contours of its own recalibrated density.
 #
-# ## Claims
+# ## Verdicts
 #
-# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
-# details too.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
 #
 # ```{glue} claims
 # ```

@@ -21,7 +21,7 @@ from calibthesis.data.pretrained import find_model
 from calibthesis.experiments.language import claims, cost, figures, methods, study
 from calibthesis.experiments.language.methods import CLUSTERS, LEARNED, LOG
 from calibthesis.experiments.language.training import Setting
-from calibthesis.language import ClusterEntropy
+from calibthesis.language import ClusterEntropy, ordinal_utility
 from calibthesis.pipeline.estimates import difference, level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.scoring import ConvexSum, ProperLoss, Shannon
@@ -164,7 +164,7 @@ scratch = chapter.store("scratch", pd.concat([texts[texts.method.isin(rivals)], 
 by_text = dict(iter(scratch.groupby("dataset", sort=False)))
 chapter.figure("texts", figures.gains(by_text))
 chapter.figure("frequency", figures.by_frequency(scratch))
-chapter.decide("text-claims", claims.TEXTS)
+chapter.decide(claims.TEXTS)
 chapter.table("scratch", overview(scratch, {"loss": "Test loss (nats)"}, by="dataset"))
 chapter.table("clusters", figures.cluster_table(clusters))
 chapter.table("sentences", figures.sentence_table(sentences))
@@ -196,9 +196,6 @@ chapter.quote(
 # {glue:text}`smoothing_gain`, so it is the knowledge of which tokens are alike that helps. That knowledge can also be
 # put in the starting weights, where it gains {glue:text}`start_gain`. The two together gain {glue:text}`both_gain`, so
 # for a new model, do both. `corpus_vectors` gives the vectors.
-#
-# ```{glue} text-claims
-# ```
 #
 # If the score works as we said, its gain should come from the rare tokens. We sort the test tokens by how often they
 # occurred in training, and split the gain among those bands.
@@ -237,7 +234,8 @@ times = chapter.study(
 )
 speeds = chapter.store("speeds", study.speeds(texts, times, size["steps"]))
 chapter.figure("speed", figures.speed(texts, size["steps"]))
-chapter.decide("speed-claims", claims.SPEED)
+chapter.figure("speed-ups", figures.speed_ups(speeds))
+chapter.decide(claims.SPEED)
 chapter.quote(
     ",.0f",
     steps_needed=level(speeds, "steps", CLUSTERS).mean,
@@ -265,7 +263,12 @@ chapter.quote(".2f", step_ratio=ratio(times, "step", CLUSTERS, LOG).mean)
 # {glue:text}`clustering_seconds` seconds. With both charged, the run takes {glue:text}`cluster_seconds` seconds in place
 # of {glue:text}`log_seconds`.
 #
-# ```{glue} speed-claims
+# ```{glue:figure} speed-ups
+# :name: language-fig-speed-ups
+# :alt: The speed-up of the clusters over the log score, counted in steps and in seconds.
+#
+# The clusters reach the log score's final loss sooner, on both texts together. Lines are 95% intervals, and grey marks
+# changes too small to matter.
 # ```
 #
 # (language-learning)=
@@ -280,17 +283,24 @@ chapter.quote(".2f", step_ratio=ratio(times, "step", CLUSTERS, LOG).mean)
 # %% tags=["hide-input"]
 best = weights.loc[weights.groupby("dataset", sort=False).loss.idxmin()].set_index("dataset")
 chapter.table("weights", best.filter(like="level").rename(figures.NAMES).rename_axis("Text"), ".2f")
-chapter.decide("learning-claims", claims.LEARNING)
+both = {"Both texts": scratch[scratch.method.isin([CLUSTERS, LEARNED])]}
+chapter.figure("learning", figures.gains(both, CLUSTERS, "Gain over equal weights (nats)"))
+chapter.decide(claims.LEARNING)
 chapter.quote(".3f", learning_gain=difference(scratch, "loss", CLUSTERS, LEARNED).mean)
 
 # %% [markdown]
 # ```{glue} weights
 # ```
 #
-# On new seeds, the learned weights gain {glue:text}`learning_gain` nats over equal ones ({numref}`language-fig-texts`),
+# On new seeds, the learned weights gain {glue:text}`learning_gain` nats over equal ones,
 # for {glue:text}`learning_runs` further runs of training.
 #
-# ```{glue} learning-claims
+# ```{glue:figure} learning
+# :name: language-fig-learning
+# :alt: The gain in test loss of learned weights over equal ones, with its interval.
+#
+# Learning the weights adds little to writing them down. The line is a 95% interval, and grey marks changes too small to
+# matter.
 # ```
 #
 # ## Where the gain is, and where it fades
@@ -320,11 +330,11 @@ centre = by_text[reviews][by_text[reviews].method.isin(methods.PAIR)]
 everywhere = chapter.store("map", pd.concat([centre, sizes, families]))
 gains = chapter.store("gains", study.gains(everywhere))
 chapter.figure("map", figures.by_size(gains, size, sweep))
-chapter.decide("trend-claims", claims.trends(sweep))
+chapter.decide(claims.trends(sweep))
 panels = {f"{s.vocabulary:,} tokens": name for name, s in (corner | usual).items()}
 panels = {title: everywhere[everywhere.setting == name] for title, name in panels.items()}
 chapter.figure("families", figures.gains(panels))
-chapter.decide("family-claims", claims.FAMILIES)
+chapter.decide(claims.FAMILIES)
 ends = {
     "gain_shortest": f"steps {min(sweep['steps'])}",
     "gain_longest": f"steps {max(sweep['steps'])}",
@@ -347,9 +357,6 @@ chapter.quote(",", fewest=min(sweep["vocabulary"]), longest=max(sweep["steps"]) 
 # Both trends have one cause: the score helps tokens that are rare *in the run*. With {glue:text}`fewest` tokens nearly all
 # are common, and the gain is {glue:text}`gain_fewest` nats, against {glue:text}`gain_usual` with {glue:text}`vocabulary`.
 # A longer run makes every token commoner, and after {glue:text}`longest` tokens the gain is {glue:text}`gain_longest`.
-#
-# ```{glue} trend-claims
-# ```
 #
 # ## The proposal's own two families
 #
@@ -378,9 +385,6 @@ chapter.quote(",", fewest=min(sweep["vocabulary"]), longest=max(sweep["steps"]) 
 # The diagonal score moves effort between tokens, but tells none of them about another. The low-rank score does, but its
 # pull on a token is proportional to that token's probability, which for a rare one is tiny. The cluster's term divides
 # by $P_{c(y)}$, so its pull does not vanish with the cluster's probability.
-#
-# ```{glue} family-claims
-# ```
 #
 # ## Numbers as tokens
 #
@@ -411,7 +415,7 @@ numbers, numbers_searches = chapter.study(
     parts=["names"],
 )
 chapter.figure("numbers", figures.numbers(numbers))
-chapter.decide("number-claims", claims.NUMBERS)
+chapter.decide(claims.NUMBERS)
 headings = {"loss": "Log loss", "crps": "CRPS (bins)", "error": "Median's error (bins)"}
 headings |= {"coverage 0.5": "50% coverage", "coverage 0.9": "90% coverage"}
 chapter.table("numbers-table", overview(numbers, headings, by="dataset"))
@@ -443,9 +447,6 @@ chapter.quote(
 # Loss's {glue:text}`number_coverage`. With a proper score the weight decides how fast the model learns, and not what it
 # aims at.
 #
-# ```{glue} number-claims
-# ```
-#
 # ````{dropdown} The numbers, as means ± half their 95% intervals
 # ```{glue} numbers-table
 # ```
@@ -474,7 +475,9 @@ tuned, tuned_searches = chapter.study(
     replace(protocol, seeds=tuning_seeds, held_out=tuning_held_out),
     **options,
 )
-chapter.decide("pretrained-claims", claims.PRETRAINED)
+both = {pretrained.name: tuned[tuned.method.isin(methods.PAIR)]}
+chapter.figure("pretrained", figures.gains(both))
+chapter.decide(claims.PRETRAINED)
 chapter.quote(model=pretrained.name, tuning_tokens=f"{tuning_size['steps'] * window:,}")
 ends = {"before": "Not tuned", "tuned_log": LOG, "tuned_clusters": CLUSTERS}
 chapter.quote(".3f", **{key: level(tuned, "loss", name).mean for key, name in ends.items()})
@@ -483,7 +486,12 @@ chapter.quote(".3f", **{key: level(tuned, "loss", name).mean for key, name in en
 # Tuning on the log score lowers the test loss from {glue:text}`before` to {glue:text}`tuned_log` nats, so there is much to
 # learn. With the clusters it ends at {glue:text}`tuned_clusters`.
 #
-# ```{glue} pretrained-claims
+# ```{glue:figure} pretrained
+# :name: language-fig-pretrained
+# :alt: The gain in test loss of the clusters over the log score, in fine-tuning, with its interval.
+#
+# The clusters' gain in fine-tuning, on translated messages. The line is a 95% interval, and grey marks changes too small
+# to matter.
 # ```
 #
 # (language-cost)=
@@ -497,8 +505,9 @@ chapter.quote(".3f", **{key: level(tuned, "loss", name).mean for key, name in en
 # The [benchmarks](../benchmarks.md) have other sizes, and the memory.
 
 # %% tags=["hide-input"]
-chapter.study("cost", cost.study, cost_size, **options, timings=["seconds"])
-chapter.decide("cost-claims", claims.COST)
+costs = chapter.study("cost", cost.study, cost_size, **options, timings=["seconds"])
+chapter.table("cost", overview(costs, {}, {"seconds": "Time ÷ the log score's"}, LOG))
+chapter.decide(claims.COST)
 chapter.quote(",", cost_vocabulary=cost_size[0], cost_width=cost_size[1], rank=cost.RANK)
 tried = [sizes_searches, families_searches, numbers_searches, tuned_searches]
 chapter.table(
@@ -511,7 +520,7 @@ chapter.finish(
 )
 
 # %% [markdown]
-# ```{glue} cost-claims
+# ```{glue} cost
 # ```
 #
 # ## What this shows, and what it does not
@@ -534,10 +543,42 @@ chapter.finish(
 #   not trained on.
 # - Searches and the learning of weights use one seed, so the intervals leave out their luck.
 #
-# ## Claims
+# ## Exercises
 #
-# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
-# details too.
+# **Exercise 1.** Set $w_0 = 0$ in {eq}`language-eq-clusters`, so that only the cluster is scored. Is the score still proper? Is it
+# *strictly* proper? Find two forecasts of the six words that it cannot tell apart.
+
+# %% tags=["solution"]
+# No forecast beats the truth, but any forecast with the right total for each cluster ties with it.
+truth = torch.tensor([0.4, 0.2, 0.1, 0.1, 0.1, 0.1])
+other = torch.tensor([0.1, 0.2, 0.4, 0.1, 0.1, 0.1])
+for name, G in {"Clusters alone": ClusterEntropy(cluster), "The log score": Shannon()}.items():
+    loss = ProperLoss(G, reduction="none")
+    expected = [truth @ loss(p.log().expand(6, 6), torch.arange(6)) for p in (truth, other)]
+    print(f"{name}: the truth expects to lose {expected[0]:.3f}, and the other {expected[1]:.3f}")
+
+# %% [markdown]
+# **Exercise 2.** The digits 0 to 8 are equally likely. Find the forecast that minimises the expected cross-entropy plus the
+# Number Token Loss, at a weight of 1. Do the same for `ordinal_utility`. How much probability does each leave to the digit 0?
+
+# %% tags=["solution"]
+digits = torch.arange(9)
+distance = (digits - digits[:, None]).abs().float().mean(0)  # of each digit from the outcome
+ordinal = ProperLoss(ordinal_utility(digits))
+losses = {
+    "Number Token Loss": lambda z: -z.log_softmax(0).mean() + z.softmax(0) @ distance,
+    "Ordinal score": lambda z: ordinal(z.expand(9, 9), digits),
+}
+for name, loss in losses.items():
+    z = torch.linspace(-1, 1, 9).requires_grad_()
+    for _ in range(300):
+        z = z - torch.autograd.grad(loss(z), z)[0]
+    print(f"{name}: {z.softmax(0)[0]:.3f}, where the truth is {1 / 9:.3f}")
+
+# %% [markdown]
+# ## Verdicts
+#
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
 #
 # ```{glue} claims
 # ```

@@ -135,7 +135,7 @@ training = {"max_epochs": max_epochs, "device": device}
 sines, curves = chapter.study("synthetic", study.sines, sine_sizes, sine_samples, seed, **training)
 chapter.figure("sine", figures.sines(curves, sine_sizes[0]))
 chapter.table("sine-beside", study.compare_with_slides(sines), ".4f")
-chapter.decide("sine-claims", claims.SINES)
+chapter.decide(claims.SINES)
 skewed = sines[sines.dataset == "asymmetric"]
 chapter.quote(".2f", oracle=ratio(skewed, "mse_oracle", "Huber", "LbC").mean)
 
@@ -151,9 +151,6 @@ chapter.quote(".2f", oracle=ratio(skewed, "mse_oracle", "Huber", "LbC").mean)
 # The problems differ, so compare along a row and not between rows.
 #
 # ```{glue} sine-beside
-# ```
-#
-# ```{glue} sine-claims
 # ```
 #
 # The slides report a third of Huber's error under skewed noise. We find that Huber's loss is the better. Our skewed
@@ -181,7 +178,7 @@ real = chapter.study(
     "real", study.real, datasets, study.METHODS, **protocol, parts=["names", "methods"]
 )
 chapter.figure("real", figures.real(real))
-chapter.decide("real-claims", claims.REAL)
+chapter.decide(claims.REAL)
 levels = {"pooled_error": "Gap", "pooled_expected": "By chance", "held_0.9": "90% covers"}
 ratios = {
     "rmse": "RMSE ÷ ℓ2's",
@@ -201,9 +198,6 @@ chapter.quote(folds=folds, max_rows=f"{max_rows:,}" if max_rows else "all their"
 # On no real table does LbC clearly beat the ℓ2 network, in RMSE or in interval score. Our version covers as promised,
 # and LbC does not. Lines are 95% intervals. In the first two panels grey marks changes too small to matter. In the
 # third it marks the *gap of chance*, which perfectly calibrated intervals would show by luck on so few rows.
-# ```
-#
-# ```{glue} real-claims
 # ```
 #
 # LbC's 90% intervals cover {glue:text}`covers` of new rows, and ours {glue:text}`our_covers`. By the interval score,
@@ -230,7 +224,7 @@ options = chapter.study(
 )
 variants = pd.concat([real[real.dataset.isin(variant_datasets)], options], ignore_index=True)
 chapter.figure("variants", figures.variants(chapter.store("variants", variants)))
-chapter.decide("variant-claims", claims.VARIANTS)
+chapter.decide(claims.VARIANTS)
 
 # %% [markdown]
 # ```{glue:figure} variants
@@ -238,9 +232,6 @@ chapter.decide("variant-claims", claims.VARIANTS)
 # :alt: For each table, the interval score of three variants relative to the method without the change.
 #
 # On the real tables, no option helps consistently. Lines are 95% intervals, and lower is better.
-# ```
-#
-# ```{glue} variant-claims
 # ```
 #
 # So what we noticed on the first two tables does not recur on these four, and the defaults remain the recommended
@@ -257,7 +248,7 @@ small = chapter.study(
     "small", study.small_data, small_datasets, small_sizes, samples, seed, **training
 )
 chapter.figure("small", figures.small_data(small))
-chapter.decide("small-claims", claims.SMALL)
+chapter.decide(claims.SMALL)
 chapter.quote(samples=samples)
 
 # %% [markdown]
@@ -267,9 +258,6 @@ chapter.quote(samples=samples)
 #
 # Averaged over these small samples, LbC and the ℓ2 network are equally accurate. Lines are 95% intervals, and lower is
 # better for LbC. The verdict below divides the other way, ℓ2's error by LbC's.
-# ```
-#
-# ```{glue} small-claims
 # ```
 #
 # ## Partial dependence, with intervals
@@ -288,7 +276,7 @@ chapter.quote(samples=samples)
 # %% tags=["hide-input"]
 _, plots = chapter.study("dependence", dependence.study, max_rows, samples, seed, **training)
 chapter.figure("dependence", figures.dependence(plots))
-chapter.decide("reading-claims", claims.READINGS)
+chapter.decide(claims.READINGS)
 chapter.finish(
     huber_over_lbc_skewed=ratio(skewed, "mse", "Huber", "LbC"),
     our_mae_ratio=ratio(real, "mae", "Ours", "ℓ2"),
@@ -306,9 +294,6 @@ chapter.finish(
 # The widths disagree throughout, so refit before reading meaning into the shape of a band.
 # ```
 #
-# ```{glue} reading-claims
-# ```
-#
 # ## Where we differ from the source
 #
 # - The authors published no code, and we have seen only the slides. The networks, the sigmoid, $\lambda$, $\tau$ and
@@ -320,10 +305,9 @@ chapter.finish(
 #   LbC does so on its forecast's pinball loss. Larger tables are sampled down to {glue:text}`max_rows` rows, except
 #   that the small samples are cut from whole tables.
 #
-# ## Claims
+# ## Verdicts
 #
-# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
-# details too.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
 #
 # ```{glue} claims
 # ```

@@ -100,7 +100,7 @@ gaps = chapter.study("theorem", theory.theorem_gaps, theorem_rows, range(seed, s
 sweep = chapter.study("proposition", theory.proposition_2)
 chapter.study("interval_ends", theory.expected_interval_scores)
 chapter.figure("results", figures.theory(sweep, gaps))
-chapter.decide("theory-claims", claims.THEORY)
+chapter.decide(claims.THEORY)
 
 # %% [markdown]
 # ```{glue:figure} results
@@ -110,9 +110,6 @@ chapter.decide("theory-claims", claims.THEORY)
 # Proposition 2 and Theorem 1 hold on simulated data; the interval score is checked below. Left: the loss is zero at one
 # isolated point, and jumps on either side of it. Right: a radius of $N^{-1/6}$ keeps improving, where a fixed one
 # stalls at its bias.
-# ```
-#
-# ```{glue} theory-claims
 # ```
 #
 # The loss jumps because it switches on in full as soon as the share below the quantile is off by one row. So its value
@@ -163,7 +160,7 @@ maqr = chapter.study(
 )
 real = chapter.store("real", study.together(networks, cali, maqr))
 chapter.figure("real", figures.real(real))
-chapter.decide("real-claims", claims.REAL)
+chapter.decide(claims.REAL)
 chapter.table("beside", comparison := study.compare_with_paper(real))
 
 levels = {"calibration_error": "Error", "calibration_expected": "Chance"}
@@ -189,9 +186,6 @@ chapter.quote(folds=folds, weights=", ".join(map(str, sharpness_weights)))
 # On four real tables, Cali and Interval are better calibrated than SQR, but every published method covers far too
 # little. Lines are 95% intervals. Grey marks the error of chance on the left, and changes too small to matter on the
 # right.
-# ```
-#
-# ```{glue} real-claims
 # ```
 #
 # SQR's 90% intervals hold only {glue:text}`sqr_covers` of the new rows. Cali's hold {glue:text}`cali_covers`, and it
@@ -234,7 +228,7 @@ chapter.quote(folds=folds, weights=", ".join(map(str, sharpness_weights)))
 
 # %% tags=["hide-input"]
 chapter.figure("frontier", figures.frontier(frontier))
-chapter.decide("weight-claims", claims.WEIGHTS)
+chapter.decide(claims.WEIGHTS)
 
 # %% [markdown]
 # ```{glue:figure} frontier
@@ -243,9 +237,6 @@ chapter.decide("weight-claims", claims.WEIGHTS)
 #
 # A greater $\lambda$ narrows the intervals and raises the calibration error, on every table. Lines are 95% intervals.
 # Grey marks changes too small to matter on the left, and the error of chance on the right.
-# ```
-#
-# ```{glue} weight-claims
 # ```
 #
 # (quantile-dimensions)=
@@ -261,14 +252,11 @@ dimensions = chapter.study(
 )
 headings = {"few": f"{study.FEW_FEATURES} features", "many": f"{study.MANY_FEATURES} features"}
 chapter.table("dimensions", overview(dimensions, headings))
-chapter.decide("dimension-claims", claims.DIMENSIONS)
+chapter.decide(claims.DIMENSIONS)
 chapter.quote(",", dimension_rows=dimension_rows, group_rows=group_rows, period=group_period)
 
 # %% [markdown]
 # ```{glue} dimensions
-# ```
-#
-# ```{glue} dimension-claims
 # ```
 #
 # Idle features harm both methods, and SQR more. MAQR's neighbours need only supply the spread, since its regressor
@@ -294,7 +282,7 @@ batching = chapter.study(
 headings = {"adversarial": "Random groups", "worst": "Worst tenth", "individual": "Individual"}
 table = overview(batching, headings | {"loss": "Pinball loss"})
 chapter.table("batching", table.rename_axis("Batches"))
-chapter.decide("batching-claims", claims.BATCHING)
+chapter.decide(claims.BATCHING)
 chapter.finish(
     published_maqr_coverage=level(real, "coverage", "MAQR"),
     our_maqr_coverage=level(real, "coverage", "MAQR, ours"),
@@ -303,9 +291,6 @@ chapter.finish(
 
 # %% [markdown]
 # ```{glue} batching
-# ```
-#
-# ```{glue} batching-claims
 # ```
 #
 # Grouping does not help by any of these measures, and makes individual calibration worse. The random groups show a
@@ -351,10 +336,9 @@ chapter.finish(
 #   together. In the study of dimensions its $\hat g$ is boosted trees, which are much faster.
 # - The paper also compares mPAIC, which the proposal does not describe; we leave it out.
 #
-# ## Claims
+# ## Verdicts
 #
-# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
-# details too.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
 #
 # ```{glue} claims
 # ```

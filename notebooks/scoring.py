@@ -6,9 +6,9 @@
 # It conjectures that the best function differs by task and can be learned, and leaves the algorithm open. This chapter
 # supplies one, and tests the conjecture.
 #
-# The conjecture holds for a model too simple for its data. On real tasks a learned score cuts a linear model's cost by
-# {glue:text}`saving`, and one written down from the costs cuts it by {glue:text}`written_saving`, with no learning. Each
-# task wants a score of its own. The gain mostly vanishes once the model has a hidden layer, and a score learned from
+# The conjecture holds for a model too simple for its data. On real tasks a linear model trained on the log score costs
+# {glue:text}`saving` more than one trained on a learned score, and {glue:text}`written_saving` more than one trained on a
+# score that is simply written down from the costs. Each task wants a score of its own. The gain mostly vanishes once the model has a hidden layer, and a score learned from
 # clean data alone, with no task in view, does not beat the log score.
 
 # %% tags=["hide-cell"]
@@ -23,11 +23,13 @@ from calibthesis.experiments.scoring.problems import square
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.scoring import (
+    Brier,
     ProperLoss,
     Shannon,
     find_counterexample,
     fit_classifier,
     learn_utility,
+    savage_score,
 )
 
 chapter = Chapter("scoring")
@@ -88,6 +90,36 @@ chapter.figure("scoring-savage", figures.tangents())
 # forecast towards the outcome, and the curvature says only *how hard*. Shannon's utility attends most to forecasts near
 # 0 and 1. A decision attends only to those near its threshold.
 #
+# Here is {eq}`eq-scoring-savage` by hand, with autograd for the tangent. Given Shannon's utility it returns $\log p_y$, and
+# given Brier's it agrees with the library.
+
+
+# %%
+def score(G, p, y):
+    tangent = torch.func.grad(G)(p)
+    corner = torch.eye(len(p))[y]
+    return G(p) + tangent @ (corner - p)
+
+
+p, y = torch.tensor([0.7, 0.2, 0.1]), torch.tensor(1)
+print(f"Shannon: {score(lambda p: p @ p.log(), p, y):.4f}, and log p is {p[y].log():.4f}")
+print(f"Brier: {score(lambda p: p @ p, p, y):.4f}, the library {savage_score(Brier(), p, y):.4f}")
+
+# %% tags=["hide-input"]
+chapter.slider("exponents", figures.exponents())
+
+# %% [markdown]
+# ```{glue} exponents-slider
+# ```
+#
+# ```{glue:figure} exponents
+# :name: fig-scoring-exponents
+# :alt: A convex utility over the probability of class 1, with a rising score if class 1 occurs and a falling one if class 0 does.
+#
+# Bend the utility, and its score follows. This is Tsallis's family, scaled to one depth. Exponent 1 is the log score, which
+# punishes a confident mistake without limit, and 2 is Brier's. Greater ones forgive more.
+# ```
+#
 # (scoring-families)=
 # ### Families that stay convex
 #
@@ -119,8 +151,7 @@ matrices = chapter.study("matrices", theory.matrices, hessian_reach, seed)
 gains = propriety.set_index("loss").gain.map(lambda gain: f"{gain:.2f}" if gain else "none found")
 chapter.table("scoring-lies", gains.rename_axis("Loss").to_frame("Gain from a lie"))
 chapter.figure("scoring-convexity", figures.convexity(matrices))
-chapter.decide("family-claims", claims.FAMILIES)
-chapter.decide("matrix-claims", claims.MATRICES)
+chapter.decide(claims.FAMILIES, claims.MATRICES)
 
 # %% [markdown]
 # Here is the same search on three classes, with random parameters for each family. The proposal prints Shannon's
@@ -128,9 +159,6 @@ chapter.decide("matrix-claims", claims.MATRICES)
 # are popular losses that are not proper either.
 #
 # ```{glue} scoring-lies
-# ```
-#
-# ```{glue} family-claims
 # ```
 #
 # ## When is $p^\top A \log p$ convex?
@@ -162,9 +190,6 @@ chapter.decide("matrix-claims", claims.MATRICES)
 # grid passes the green region, which is just the square that the proposition guarantees.
 # ```
 #
-# ```{glue} matrix-claims
-# ```
-#
 # (scoring-brier)=
 # ## Log against Brier
 #
@@ -186,14 +211,11 @@ brier = chapter.study("brier", study.brier, datasets, folds, width, **protocol, 
 calibration = {"calibration_error": "Calibration error", "calibration_expected": "Chance"}
 quality = {"error_rate": "Error rate", "log_loss": "Log loss"} | calibration
 chapter.table("brier", overview(brier, quality, by="case"))
-chapter.decide("brier-claims", claims.BRIER)
+chapter.decide(claims.BRIER)
 chapter.quote(",", folds=folds, rows=rows, width=width, samples=samples, decays=len(decays))
 
 # %% [markdown]
 # ```{glue} brier
-# ```
-#
-# ```{glue} brier-claims
 # ```
 #
 # The two losses make about as many mistakes. Brier's probabilities are a little worse, by log loss and by calibration.
@@ -287,23 +309,20 @@ chapter.figure("fan", figure)
 # %% tags=["hide-input"]
 squares, learned = chapter.study("squares", study.squares, samples, grid_side, **protocol)
 chapter.figure("regrets", figures.regrets(squares, learned))
-chapter.decide("fan-claims", claims.FAN)
+chapter.decide(claims.FAN)
 fans, logistic = (squares[squares.dataset == truth] for truth in ("fan", "logistic"))
-chapter.quote(".1f", needless=ratio(logistic, "cost", "Learned G", "Log"))
+chapter.quote(".1f", needless=ratio(logistic, "cost", "Learned G", "Log").mean)
 errors = {name: level(fans, "calibration_error", name).mean for name in ("Log", "Learned G")}
 chapter.quote(".3f", fan_log_error=errors["Log"], fan_learned_error=errors["Learned G"])
 
 # %% [markdown]
 # ```{glue:figure} regrets
 # :name: fig-scoring-regrets
-# :alt: Top, each method's regret relative to the log score's, on the fan and on a logistic truth. Bottom, the learned curvature for three thresholds.
+# :alt: Top, the log score's regret relative to each method's, on the fan and on a logistic truth. Bottom, the learned curvature for three thresholds.
 #
 # Learning the score removes most of the regret on the fan, and none where the linear model is right. Top: each
-# method against the log score. Lines are 95% intervals, and grey marks changes too small to matter. Bottom: the mean
+# method against the log score, and further right is better. Lines are 95% intervals, and grey marks changes too small to matter. Bottom: the mean
 # curvature of Learned G, divided by Shannon's, for each threshold of the fan.
-# ```
-#
-# ```{glue} fan-claims
 # ```
 #
 # The learned curvature peaks at the thresholds 0.2 and 0.8. That is no discovery, since the search starts from a sum
@@ -312,7 +331,7 @@ chapter.quote(".3f", fan_log_error=errors["Log"], fan_learned_error=errors["Lear
 #
 # There is a price. The calibration error on the fan rises from {glue:text}`fan_log_error` to
 # {glue:text}`fan_learned_error`. And on the logistic truth, where there is nothing to trade, the learned score has
-# {glue:text}`needless` times the log score's regret, with its 95% interval in brackets.
+# {glue:text}`needless` times the log score's regret.
 #
 # ## Real tasks
 #
@@ -334,46 +353,50 @@ chapter.quote(".3f", fan_log_error=errors["Log"], fan_learned_error=errors["Lear
 real = chapter.study("real", study.real, datasets, folds, 0, **protocol, parts=["names"])
 network = chapter.study("network", study.real, datasets, folds, width, **protocol, parts=["names"])
 chapter.figure("real", figures.real(real, network))
-chapter.decide("real-claims", claims.REAL)
-chapter.decide("network-claims", claims.NETWORK)
+chapter.figure("transfer", figures.transfer(real))
+chapter.decide(claims.REAL, claims.NETWORK)
 tasks = real.assign(task=real.dataset + ": " + real.task)
 chapter.table("tasks", overview(tasks, calibration, {"cost": "Cost ÷ Log's"}, "Log", by="task"))
 chapter.quote(
     ".1%",
-    saving=1 - ratio(real, "cost", "Learned G", "Log").mean,
-    written_saving=1 - ratio(real, "cost", "Written G", "Log").mean,
-    weighted_saving=1 - ratio(real, "cost", "Cost-weighted", "Log").mean,
+    saving=ratio(real, "cost", "Log", "Learned G").mean - 1,
+    written_saving=ratio(real, "cost", "Log", "Written G").mean - 1,
+    weighted_saving=ratio(real, "cost", "Log", "Cost-weighted").mean - 1,
     other_loss=ratio(real, "cost", "Other G", "Learned G").mean - 1,
 )
-chapter.quote(".3f", network_ratio=ratio(network, "cost", "Learned G", "Log"))
+chapter.quote(".3f", network_ratio=ratio(network, "cost", "Log", "Learned G").mean)
 chapter.table("price", overview(real, {"log_loss": "Log loss"} | calibration))
 
 # %% [markdown]
 # ```{glue:figure} real
 # :name: fig-scoring-real
-# :alt: For four tables and for all together, each method's test cost relative to the log score's, with intervals. Top, linear models. Bottom, networks.
+# :alt: For four tables and for all together, the log score's test cost relative to each method's, with intervals. Top, linear models. Bottom, networks.
 #
 # In a linear model, a learned score and a written one save a few percent, most of all on the digits. With a hidden layer
-# learning saves little, or loses. A score learned for another task does harm. Each table's tasks are averaged. Lines are 95%
+# learning saves little, or loses. Each table's tasks are averaged, and further right is better. Lines are 95%
 # intervals, and grey marks changes too small to matter.
 # ```
 #
-# ```{glue} real-claims
-# ```
-#
-# The choice of score matters more than the way it is found. The learned score saves {glue:text}`saving` of the log
-# score's cost and the written one {glue:text}`written_saving`, while another task's score costs {glue:text}`other_loss`
-# more than the task's own. Class weights, the usual remedy for unequal costs, save {glue:text}`weighted_saving`.
+# The log score costs {glue:text}`saving` more than the learned score, and {glue:text}`written_saving` more than the written
+# one. Against class weights, the usual remedy for unequal costs, that figure is {glue:text}`weighted_saving`.
 #
 # Both scores' savings are clear of zero, but close to the *margin*, the smallest change that would matter. Every row of
 # the tables is already tested, so more folds would not settle on which side of it they lie. Read *supported* and *small*
 # alike here: a real gain, of about the least size that matters.
 #
-# A model that can fit its data has less to trade. In the networks, the learned score's cost is
-# {glue:text}`network_ratio` times the log score's.
+# The choice of score matters more than the way it is found. A score learned for another task on the same table costs
+# {glue:text}`other_loss` more than the task's own.
 #
-# ```{glue} network-claims
+# ```{glue:figure} transfer
+# :name: fig-scoring-transfer
+# :alt: For four tables and for all together, the cost under another task's score relative to the cost under the task's own.
+#
+# Each task is better served by its own score than by another's. The models are linear. Lines are 95% intervals, and grey
+# marks changes too small to matter.
 # ```
+#
+# A model that can fit its data has less to trade. In the networks, the log score costs
+# {glue:text}`network_ratio` times as much as the learned one, which is no difference that matters.
 #
 # As on the fan, better decisions come with worse probabilities. Use a tailored score's forecasts for its own decision,
 # and for nothing else.
@@ -398,8 +421,9 @@ chapter.table("price", overview(real, {"log_loss": "Log loss"} | calibration))
 # %% tags=["hide-input"]
 (digits,) = likelihood_datasets
 from_data = chapter.study("from_data", study.from_data, digits, blocks, trusted_rows, **protocol)
+chapter.figure("from-data", figures.from_data(from_data))
 chapter.table("alone", overview(from_data, quality, by="case"))
-chapter.decide("alone-claims", claims.FROM_DATA)
+chapter.decide(claims.FROM_DATA)
 chapter.quote(blocks=blocks, trusted_rows=trusted_rows, noise=f"{study.NOISE:.0%}")
 chapter.finish(
     fan_regret_ratio=ratio(fans, "cost", "Learned G", "Log"),
@@ -409,11 +433,18 @@ chapter.finish(
 )
 
 # %% [markdown]
-# ```{glue} alone
+# ```{glue:figure} from-data
+# :name: fig-scoring-from-data
+# :alt: The log score's test log loss relative to that of three other methods. With clean labels none lies to the right of one, and with noisy labels the learned exponent and recalibration do.
+#
+# On digits with clean labels, no learned score beats the log score. With noisy labels the same search finds one that does.
+# Further right is better. Lines are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
-# ```{glue} alone-claims
+# ````{dropdown} The numbers, as means ± half their 95% intervals
+# ```{glue} alone
 # ```
+# ````
 #
 # With clean labels this is to be expected: the aim is the log score, and training on it directly is hard to beat. The
 # learned exponent matches it, and the larger family does worse. The control shows that the search can find a better score
@@ -433,10 +464,41 @@ chapter.finish(
 # - The fan favours a tailored loss by design. The real models are small, and nothing here speaks for deep networks. The
 #   `full` profile has wider models, more rows and more steps.
 #
-# ## Claims
+# ## Exercises
 #
-# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
-# details too.
+# **Exercise 1.** The *linear score* pays $p_y$, the probability that was given to what happened. If class 1 has a true
+# probability of 0.6, which forecast expects most? Is the score proper?
+
+# %% tags=["solution"]
+stated = np.linspace(0, 1, 101)
+expected = 0.6 * stated + 0.4 * (1 - stated)  # a straight line, so it peaks at an end
+print(f"Stating {stated[expected.argmax()]:g} expects most, so the score is not proper.")
+
+# %% [markdown]
+# **Exercise 2.** Find the score of the utility $G(p) = \lVert p \rVert$ from {eq}`eq-scoring-savage`, and check it with `score`.
+
+# %% tags=["solution"]
+# The gradient is p / ‖p‖. Its product with p cancels G, which leaves the spherical score.
+p, y = torch.tensor([0.7, 0.2, 0.1]), torch.tensor(1)
+print(f"p_y / ‖p‖ is {p[y] / p.norm():.4f}, and the score {score(torch.linalg.norm, p, y):.4f}.")
+
+# %% [markdown]
+# **Exercise 3.** Steps 3 and 4 of {prf:ref}`alg-scoring-learn` find a gradient without retraining. Try them on one weight, with
+# $L = (\theta - 2)^2 + \phi\, \theta^2$ and $V = -(\theta - 1)^2$, at $\phi = 0.5$. Compare with the exact gradient.
+
+# %% tags=["solution"]
+phi = torch.tensor(0.5, requires_grad=True)
+theta = 2 / (1 + phi)  # the minimum of L
+(exact,) = torch.autograd.grad(-((theta - 1) ** 2), phi)
+
+v = -2 * (theta - 1) / (2 + 2 * phi)  # the slope of V, over the curvature of L
+implicit = -v * 2 * theta  # the slope of L in θ changes with φ by 2θ
+print(f"The implicit gradient is {implicit:.4f}, and the exact one {exact:.4f}.")
+
+# %% [markdown]
+# ## Verdicts
+#
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
 #
 # ```{glue} claims
 # ```

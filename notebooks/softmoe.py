@@ -55,7 +55,9 @@ unsure_task = replace(
 options = {"seed": seed, "device": device, "large": True}
 timed = options | {"timings": ["milliseconds"]}
 scores, certificates = chapter.study("speeds", study.compare, tasks, **timed, parts=["tasks"])
-first_pass, kept_experts, kept_tokens = chapter.study("kept", examples.examples, tasks, **options)
+first_pass, kept_experts, answers, kept_tokens = chapter.study(
+    "kept", examples.examples, tasks, **options
+)
 unsure = chapter.study("unsure", study.pruner_alone, "Unsure", unsure_task, **timed)
 calibration, choices = chapter.study(
     "routing", routing.routing, small_tasks, seed, device, parts=["tasks"]
@@ -140,9 +142,9 @@ torch.allclose(by_hand, layer(X[None], top_k=2)[0], atol=1e-6)
 
 # %% tags=["hide-input"]
 chapter.figure("calibration", figures.calibration(calibration))
-chapter.decide("calibration-claims", claims.CALIBRATION)
+chapter.decide(claims.CALIBRATION)
 chapter.figure("choices", figures.choices(choices))
-chapter.decide("choice-claims", claims.CHOICES)
+chapter.decide(claims.CHOICES)
 chapter.quote(
     ",",
     small_experts=small["experts"],
@@ -181,9 +183,6 @@ chapter.quote(
 # {glue:text}`row_chance`. It cuts that of the columns from {glue:text}`column_error` to
 # {glue:text}`column_error_after`, where chance gives {glue:text}`column_chance`.
 #
-# ```{glue} calibration-claims
-# ```
-#
 # ## Does calibration buy better pruning?
 #
 # We keep a quarter of the experts, or of the tokens, and choose them in several ways.
@@ -214,9 +213,6 @@ chapter.quote(
 # and temperatures {glue:text}`by_temperatures`. Training for pruning gives {glue:text}`by_training`, and the ordinary
 # model with all its experts {glue:text}`by_all`. The reason is that a choice depends on the *order* of the weights, and
 # calibration mostly corrects their *size*. Training changes what the experts do, so that a few of them are enough.
-#
-# ```{glue} choice-claims
-# ```
 #
 # ## A pruner with a guarantee
 #
@@ -286,10 +282,12 @@ print(f"At a threshold of {certified:.1f}, the first pass answers {share:.0%} of
 # %% tags=["hide-input"]
 chapter.table("models", summary(compared, "full", ["accuracy", "milliseconds"]))
 chapter.figure("pictures", figures.pictures(kept_experts))
+chapter.slider("answers", figures.answers(answers))
 chapter.figure("sentences", figures.sentences(kept_tokens))
 chapter.quote(
     ",",
     fewest=digits["kept"][0],
+    label=answers.label[0],
     kept_experts=digits["kept"][1],
     patches=tasks["Digits"].tokens,
     dim=digits["dim"],
@@ -324,6 +322,17 @@ chapter.quote(
 # shows the dispatch weights: most experts read one patch, and different digits call on different experts.
 # ```
 #
+# ```{glue} answers-slider
+# ```
+#
+# ```{glue:figure} answers
+# :name: fig-softmoe-answers
+# :alt: The probability of each digit from 0 to 9, under the pruned model and under the full one.
+#
+# Add experts, and the answer settles. This is the first test digit, a {glue:text}`label`, on which a single expert
+# disagrees with all of them. Such an input is what a cascade must pass on.
+# ```
+#
 # ```{glue:figure} sentences
 # :name: fig-softmoe-sentences
 # :alt: The ends of three film reviews, with the kept words in bold blue and the dropped words in grey.
@@ -356,11 +365,11 @@ chapter.quote(
 
 # %% tags=["hide-input"]
 chapter.figure("speeds", figures.speeds(scores))
+chapter.figure("speed-ups", figures.speed_ups(compared))
 chapter.table("certified", summary(compared, "certified", ["speed", "accuracy", "changed", "lost"]))
 chapter.table("plain", summary(compared, "plain", ["speed", "accuracy", "changed", "lost"]))
 chapter.table("certificates", certificates.drop(columns="operations").rename(columns=str.title))
-chapter.decide("speed-claims", claims.SPEEDS)
-chapter.decide("unsure-claims", claims.UNSURE)
+chapter.decide(claims.SPEEDS, claims.UNSURE)
 
 
 def speed(rows, task, method=claims.CERTIFIED):
@@ -398,6 +407,14 @@ chapter.finish(
 # rivals run {glue:text}`digits_rival`, {glue:text}`rotated_rival` and {glue:text}`reviews_rival` times as fast as that
 # same model. The best is the one that needed the fewest operations on the calibration rows.
 #
+# ```{glue:figure} speed-ups
+# :name: fig-softmoe-speed-ups
+# :alt: For each task and for all together, the speed of plain and certified pruning relative to the full model, and of certified pruning relative to its best rival.
+#
+# Pruning is faster than the full model on every task, but not faster than its best rival. Lines are 95% intervals, and
+# grey marks changes too small to matter.
+# ```
+#
 # ```{glue} certified
 # ```
 #
@@ -417,14 +434,12 @@ chapter.finish(
 # Among the smaller models of reviews, the size is the number of layers, and 0 is the regression on words.
 # ````
 #
-# ```{glue} speed-claims
-# ```
-#
 # A speed-up says how much of a model was spare, and not that the model was a good buy. Our models of digits have far
 # more experts than the task needs, and a narrow dense network never had that excess. On reviews the large model is
 # given, since it comes pretrained, and the question is only which tokens it should read. There the router beats the
 # other ways to choose them.
 #
+# (softmoe-unsure)=
 # ## Where it fails: an unsure model
 #
 # A cascade saves time on the inputs that it is sure of. We train the model of rotated digits for only
@@ -432,9 +447,6 @@ chapter.finish(
 # Certified to change at most 1% of its answers, it runs {glue:text}`unsure_speed` times as fast as without pruning. Its
 # close calls are so many that little can be skipped safely. Where no rule is clearly cheaper, the pruner warns and runs
 # the full model. So first make the model good, and then certify it.
-#
-# ```{glue} unsure-claims
-# ```
 #
 # Two more limits are worth knowing. Skipping experts pays only in [large batches](../benchmarks.md#soft-moe). And the
 # promise concerns the predicted class, not the probabilities: if you need those, [recalibrate](../classes.md) the pruned
@@ -452,10 +464,38 @@ chapter.finish(
 # - The proposal's remarks on stability and on accuracy at large scale are quoted from other work, and are not tested
 #   here.
 #
-# ## Claims
+# ## Exercises
 #
-# These are the headlines. [The claims page](../claims.md#how-a-claim-is-decided) explains the verdicts, and lists the
-# details too.
+# **Exercise 1.** Suppose that pruning changes none of the held-out answers. How many inputs does {prf:ref}`alg-softmoe-pruner`
+# then need, to certify a rate of 1% with 95% confidence? How many for 0.1%?
+
+# %% tags=["solution"]
+# With K = 0 the test is (1 - α)^N ≤ 0.05, so N is about 3 / α: the "rule of three".
+for alpha in (0.01, 0.001):
+    print(f"{alpha:.1%} needs {np.ceil(np.log(0.05) / np.log(1 - alpha)):,.0f} inputs.")
+
+# %% [markdown]
+# **Exercise 2.** Keep $k$ experts of the layer that we built by hand. At most what rank has its output, a matrix with a row for each
+# token? What does that say of the tokens' outputs when $k = 1$?
+
+# %% tags=["solution"]
+# Each output is a combination of the k experts' vectors. With one, all point the same way.
+for k in (1, 2, 3):
+    print(f"With {k} kept, the rank is {torch.linalg.matrix_rank(layer(X[None], top_k=k)[0])}.")
+
+# %% [markdown]
+# **Exercise 3.** A first pass costs an eighth of the full model, and the second starts afresh. What share of the inputs must the
+# first pass answer, for the cascade to break even? For it to be four times as fast?
+
+# %% tags=["solution"]
+# The cost is 1/8 + (1 - share), and its reciprocal is the speed-up.
+for speed_up in (1, 4):
+    print(f"{speed_up} times as fast needs {1 + 1 / 8 - 1 / speed_up:.1%}.")
+
+# %% [markdown]
+# ## Verdicts
+#
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
 #
 # ```{glue} claims
 # ```

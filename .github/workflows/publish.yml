@@ -20,6 +20,7 @@ jobs:
       - run: make browser pdf
         env:
           TORCH: cpu
+          CALIBTHESIS_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
       - run: cp book/_build/calibthesis.pdf book/_build/html/
       - uses: actions/upload-pages-artifact@v5
         with:

@@ -1,21 +1,17 @@
 """Fills the prose pages with what the run found, so that nobody types it.
 
 A line ``<!-- claims -->``, ``<!-- data -->`` or ``<!-- times -->`` becomes that list,
-``<!-- tally -->`` a count of the verdicts, and ``<!-- effects -->`` their forest plot.
+``<!-- tally -->`` a count of the verdicts, and ``<!-- effects -->`` the headlines' forest plot.
 """
 
-import io
+import html
 import json
+import math
 import re
 from pathlib import Path
 
-import numpy as np
-from matplotlib.figure import Figure
-
-from calibthesis._html import data_url
 from calibthesis.data.catalogue import catalogue
 from calibthesis.pipeline import project, verdicts
-from calibthesis.plots._style import BLUE, GREEN, GREY, ORANGE, RED
 
 BADGES = {
     "supported": "success",
@@ -24,8 +20,7 @@ BADGES = {
     "not supported": "danger",
     "inconclusive": "muted",
 }
-COLOURS = dict(zip(BADGES, (GREEN, BLUE, ORANGE, RED, GREY), strict=True))
-AXIS_LIMIT = 40  # in margins; larger effects are clipped to this
+AXIS_LIMIT = 30  # in margins; larger effects are clipped to this
 
 
 def read_claims(results: Path) -> dict[str, list[verdicts.Record]]:
@@ -35,62 +30,59 @@ def read_claims(results: Path) -> dict[str, list[verdicts.Record]]:
     }
 
 
+def title(chapter: str) -> str:
+    return project.notebook_path(chapter).read_text("utf-8").splitlines()[1].strip("# ")
+
+
 def tally(results: Path) -> str:
     def listed(records: list[verdicts.Record]) -> str:
-        return ", ".join(badge(v, f"{n} {v}") for v, n in verdicts.count(records).items() if n)
+        return " ".join(badge(v, f"{n} {v}") for v, n in verdicts.count(records).items() if n)
 
     records = [claim for found in read_claims(results).values() for claim in found]
     headlines, details = verdicts.by_role(records)
-    text = f"The {len(headlines)} headline claims come out as {listed(headlines)}."
+    rows = [
+        (origin, listed([claim for claim in headlines if verdicts.origin(claim) == origin]))
+        for origin in dict.fromkeys(map(verdicts.origin, headlines))
+    ]
     if details:
-        text += f" The {len(details)} details behind them come out as {listed(details)}."
-    return text
+        rows.append((f"The {len(details)} details behind them", listed(details)))
+    return table((f"The {len(headlines)} headline claims", "Verdicts"), rows)
 
 
 def effects(results: Path) -> str:
-    """A forest plot of every claim's effect, as a Markdown image."""
-    figure = Figure(figsize=(6, 9), layout="constrained")
-    ax, first_row, centres = figure.subplots(), 0, {}
+    """A forest plot of the headlines. It is HTML, so that each label wraps and stays legible."""
+    lines = []
     for name, found in read_claims(results).items():
-        measured = [
-            claim for part in verdicts.by_role(found) for claim in part if "effect" in claim
-        ]
-        for row, claim in enumerate(measured, first_row):
-            e, colour = claim["effect"], COLOURS[claim["verdict"]]
-            low, mean, high = np.clip(
-                [e[k] / e["margin"] for k in ("low", "estimate", "high")], -AXIS_LIMIT, AXIS_LIMIT
-            )
-            marker = "D" if claim["kind"] == "same" else "o"
-            width, face = (0.8, "white") if claim["role"] == "detail" else (1.8, colour)
-            ax.plot([low, high], [row, row], color=colour, linewidth=width)
-            ax.plot(mean, row, marker, color=colour, markerfacecolor=face, markersize=3.5)
-        if measured:
-            centres[name], first_row = first_row + len(measured) / 2, first_row + len(measured) + 2
-            ax.axhline(first_row - 1.5, color="0.8", linewidth=0.8)
-    ax.axvspan(-1, 1, color="0.92", zorder=0)
-    ax.axvline(0, color="black", linestyle=":", linewidth=1)
-    ax.set_xscale("asinh")
-    ax.set_xticks(
-        ticks := [-30, -10, -3, -1, 0, 1, 3, 10, 30], [f"{t}".replace("-", "−") for t in ticks]
+        if measured := [claim for claim in verdicts.by_role(found)[0] if "effect" in claim]:
+            lines += [f"<strong>{html.escape(title(name))}</strong>", *map(forest_row, measured)]
+    return f'<div class="forest">{"".join(lines)}</div>'
+
+
+def forest_row(claim: verdicts.Record) -> str:
+    """The claim, beside its interval and the shaded range of effects that would support it."""
+
+    def place(margins: float) -> float:
+        return 50 + 48 * max(-1, min(1, math.asinh(margins) / math.asinh(AXIS_LIMIT)))
+
+    def span(kind: str, low: float, high: float) -> str:
+        extent = f"left:{place(low):.1f}%;width:{place(high) - place(low):.1f}%"
+        return f'<span class="{kind}" style="{extent}"></span>'
+
+    effect, verdict = claim["effect"], claim["verdict"]
+    low, mean, high = (effect[key] / effect["margin"] for key in ("low", "estimate", "high"))
+    success = (-1, 1) if claim["kind"] == "same" else (1, AXIS_LIMIT)
+    parts = ("success", *success), ("zero", 0, 0), ("interval", low, high), ("estimate", mean, mean)
+    return (
+        f"<p>{html.escape(claim['statement'])} <em>{verdict.capitalize()}.</em></p>"
+        f'<div class="effect {verdict.replace(" ", "-")}" role="img" '
+        f'aria-label="{html.escape(claim["evidence"])}">{"".join(span(*p) for p in parts)}</div>'
     )
-    ax.set_yticks(list(centres.values()), list(centres))
-    ax.set(xlabel="The effect, in margins", ylim=(max(first_row, 1) - 1.5, -1.5))
-    ax.minorticks_off()
-    handles = [ax.plot([], "o-", color=colour, markersize=4)[0] for colour in COLOURS.values()]
-    spacing = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.2}
-    figure.legend(handles, COLOURS, loc="outside upper center", ncols=5, frameon=False, **spacing)
-    figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
-    alt_text = (
-        "Every claim's effect and 95% interval, in units of its margin, coloured by its verdict."
-    )
-    return f"![{alt_text}]({data_url(picture.getvalue(), 'image/png')})"
 
 
 def claims(results: Path) -> str:
     parts = []
     for name, found in read_claims(results).items():
-        title = project.notebook_path(name).read_text("utf-8").splitlines()[1].strip("# ")
-        parts.append(f"## {title}\n\nFrom [the chapter `{name}`](chapters/{name}.ipynb).")
+        parts.append(f"## {title(name)}\n\nFrom [the chapter `{name}`](chapters/{name}.ipynb).")
         headlines, details = verdicts.by_role(found)
         parts += [entry(name, claim) for claim in headlines]
         if details:

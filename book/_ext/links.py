@@ -1,5 +1,6 @@
-"""Links the library's names to the API reference, and a term's first use to the glossary."""
+"""Links names to the API reference, terms to the glossary, and the site to its repository."""
 
+import os
 import re
 
 from docutils import nodes
@@ -51,7 +52,14 @@ def _in_prose(node):
     return isinstance(parent, nodes.paragraph | nodes.caption)
 
 
+def link_repository(app, config):
+    """Gives every page a button for $CALIBTHESIS_REPOSITORY, if the build has one."""
+    if url := os.environ.get("CALIBTHESIS_REPOSITORY"):
+        config.html_theme_options |= {"repository_url": url, "use_repository_button": True}
+
+
 def setup(app):
+    app.connect("config-inited", link_repository)
     app.connect("doctree-resolved", link_names)
     app.connect("doctree-resolved", link_terms)
     return {"parallel_read_safe": True}

@@ -1,9 +1,11 @@
-// A figure opens at its full size when it is tapped.
+// A slider takes the place of the still picture that follows it, except on paper.
 addEventListener("DOMContentLoaded", () => {
-  for (const image of document.querySelectorAll("article figure img")) {
-    const link = Object.assign(document.createElement("a"), { href: image.src, title: "Enlarge" });
-    image.replaceWith(link);
-    link.append(image);
+  const figures = [...document.querySelectorAll("article figure")];
+  for (const slider of window.Plotly ? document.querySelectorAll(".slider") : []) {
+    const figure = figures.find((f) => slider.compareDocumentPosition(f) & Node.DOCUMENT_POSITION_FOLLOWING);
+    figure.prepend(slider);
+    const config = { displayModeBar: false, responsive: true };
+    Plotly.newPlot(slider, { ...JSON.parse(slider.dataset.figure), config });
   }
 });
 

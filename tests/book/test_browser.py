@@ -1,5 +1,6 @@
 """Reads the book in Chromium, and in JupyterLab on loopback. Run it with ``make browser``."""
 
+import ast
 import json
 import re
 import subprocess
@@ -7,22 +8,30 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import nbformat
 import pytest
 import yaml
 from bs4 import BeautifulSoup
 from playwright.sync_api import expect
+from pypdf import PdfReader
 
 from calibthesis.pipeline import lab
 from calibthesis.pipeline.browser import load, offline_page, print_to_pdf
+from calibthesis.pipeline.report import SMALLEST_TEXT
+from calibthesis.plots._style import DPI
 
 BOOK = Path(__file__).resolve().parents[2] / "book"
 SITE = BOOK / "_build" / "html"
 CONTENTS = yaml.safe_load((BOOK / "_toc.yml").read_text())
 ENTRIES = [entry for part in CONTENTS["parts"] for entry in part["chapters"]]
 PAGES = ["index", *(e["file"] for entry in ENTRIES for e in (entry, *entry.get("sections", [])))]
+CHAPTERS = [name for name in PAGES if name.startswith("chapters/")]
+
+
+def has_slider(name):
+    return "-slider" in (BOOK / f"{name}.ipynb").read_text("utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +75,60 @@ def test_search_lists_only_pages_that_hold_the_term(tab):
     listed = {Path(unquote(urlsplit(link).path)) for link in links}
     assert SITE / "chapters" / "decisions.html" in listed
     assert [file for file in listed if term not in file.read_text("utf-8").lower()] == []
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("Eq. 2.8", "The sharpness penalty"),
+        ("3.19", "Other convex families"),
+        ("Algorithm 4", "HDR recalibration"),
+        ("temperature scaling", "ClassRecalibrator"),
+        ("Platt scaling", "ClassRecalibrator"),
+        ("WIS", "check_score"),
+        ("prediction interval", "interval(0.9)"),
+    ],
+)
+def test_search_leads_from_the_fields_words_to_ours(tab, query, found):
+    tab.goto(f"{(SITE / 'search.html').as_uri()}?q={quote(query)}")
+    tab.get_by_text("Search finished").wait_for()
+    tab.locator("#search-results li > a").first.click()
+    expect(tab.locator("tr:target, dt:target ~ dd").first).to_contain_text(found)
+
+
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_the_text_of_figures_is_legible_on_a_phone(tab, name):
+    tab.set_viewport_size({"width": 390, "height": 800})
+    load(tab, SITE / f"{name}.html")
+    scales = tab.locator("article figure img:visible").evaluate_all(
+        "all => all.map(i => i.getBoundingClientRect().width / i.naturalWidth)"
+    )
+    assert min(scales) * SMALLEST_TEXT * DPI / 72 >= 10
+
+
+@pytest.mark.parametrize("name", [name for name in CHAPTERS if has_slider(name)])
+def test_a_slider_moves_its_figure_and_paper_gets_a_still_one(tab, name):
+    tab.set_viewport_size({"width": 390, "height": 800})
+    load(tab, SITE / f"{name}.html")
+    figure = tab.locator("figure:has(.slider)").first
+    before = figure.locator(".scatterlayer").inner_html()
+    figure.locator(".slider-rail-touch-rect").click(position={"x": 5, "y": 5})
+    tab.wait_for_function("h => document.querySelector('.scatterlayer').innerHTML != h", arg=before)
+    expect(figure.locator("img")).to_be_hidden()
+    tab.emulate_media(media="print")
+    shown = [figure.locator(part).is_visible() for part in ("img", ".slider")]
+    tab.emulate_media(media="screen")
+    assert shown == [True, False]
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if name.startswith("api/")])
+def test_the_copy_button_gives_code_and_a_name_leads_to_its_source(tab, name):
+    load(tab, SITE / f"{name}.html")
+    examples = tab.locator(".doctest button.copybtn").evaluate_all("all => all.map(copyTargetText)")
+    assert examples
+    for example in examples:
+        ast.parse(example)
+    assert tab.locator("a[href*='_modules/calibthesis/']").count() > 0
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -117,14 +180,19 @@ def test_no_sentence_is_taken_for_a_type(name):
     assert [field.find_next_sibling("dd").text for field in fields] == []
 
 
-def test_a_pdf_has_no_link_to_this_disk(tmp_path):
+def test_a_pdf_has_contents_and_no_link_to_this_disk(tmp_path):
     links = '<a href="rows.csv">rows</a> <a href="https://example.org/">source</a>'
-    (tmp_path / "page.html").write_text(links)
+    chapter = '<section style="break-before: page; height: 1500px"><h2>{}</h2></section>'.format
+    chapters = f'<div class="toctree-wrapper">{chapter("First")}{chapter("Second one")}</div>'
+    (tmp_path / "page.html").write_text(f"<h1>Book</h1>{links}{chapters}")
     # Playwright allows one session in a thread, and the fixture may hold one.
     with ThreadPoolExecutor(1) as thread:
         thread.submit(print_to_pdf, tmp_path / "page.html", tmp_path / "page.pdf").result()
     found = re.findall(rb"/URI \((.*?)\)", (tmp_path / "page.pdf").read_bytes())
     assert found == [b"https://example.org/"]
+    pages = [page.extract_text() for page in PdfReader(tmp_path / "page.pdf").pages]
+    assert "Second one" in pages[int(re.search(r"Second one\s*(\d)", pages[0])[1]) - 1]
+    assert "Second one4" in pages[0]
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if not name.startswith("api")])
@@ -141,17 +209,15 @@ def test_every_class_in_the_prose_is_a_link(name):
     assert [text for text in plain if text.rpartition(".")[2] in classes] == []
 
 
-def test_a_chapter_links_its_names_terms_verdicts_and_figures(tab):
+def test_a_chapter_links_its_names_terms_and_verdicts(tab):
     load(tab, SITE / "chapters" / "quantile.html")
     assert tab.locator("a[href$='#calibthesis.quantile.QuantileSearch']").count() > 0
     assert tab.locator("a[href$='glossary.html#term-pinball-loss']").count() == 1
     verdicts = tab.locator(".claim a[href$='claims.html#how-a-claim-is-decided']")
     assert verdicts.count() == tab.locator(".claim").count() > 0
-    tab.locator("article figure img").first.click()
-    tab.wait_for_url("**/*.png")
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if name.startswith("chapters/")])
+@pytest.mark.parametrize("name", CHAPTERS)
 def test_a_downloaded_chapter_needs_only_jupyter(name):
     published = nbformat.read(BOOK / f"{name}.ipynb", as_version=4).cells
     downloaded = nbformat.read(SITE / "_sources" / f"{name}.ipynb", as_version=4).cells

@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import shutil
 from importlib import import_module
@@ -92,11 +93,11 @@ def rows_of(first, second):
 def test_the_sentence_says_which_way_and_how_much():
     rows = rows_of([1, 2], [2, 3.1])
     assert claim().decide(rows)["evidence"] == (
-        "Here, A's error is 1.05 below B's (95% interval 1.69 below to 0.41 below, from 2 folds). "
-        "A difference of 0.1 would matter."
+        "Here, A's error is 1.50, and B's is 2.55. The difference is −1.05 "
+        "(95% interval −1.69 to −0.41, from 2 folds), and a gap of 0.1 would matter."
     )
     record = claim(ratio=True).decide(rows_of([2, 6], [1, 3]))
-    assert "A's error is 2.00 times B's" in record["evidence"]
+    assert "A's error is 3.46, and B's is 1.73. The ratio is 2.0" in record["evidence"]
     assert record["effect"]["margin"] == pytest.approx(np.log(1.1), rel=1e-5)
     assert record["verdict"] == "supported"
 
@@ -119,7 +120,6 @@ def test_details_are_folded_and_still_counted():
     assert "Supported: A headline" in shown.text
     assert "Small: <b>A detail</b>" in folded.text
     assert page.summary.text == "Details: 1 small"
-    assert list(verdicts.summary(records).Verdict) == ["supported"]
     counts = verdicts.documents(records)["verdicts"]
     assert [counts[verdict] for verdict in verdicts.VERDICTS] == [1, 1, 0, 0, 0]
 
@@ -136,7 +136,26 @@ def test_released_claims_open_whole_and_fill_the_claims_page(file, tmp_path):
     total = len(stored["claims"]) * len(project.chapters())
     assert generated["claims"](tmp_path).count("{div} claim") == total
     assert f"The {total} " in generated["tally"](tmp_path)
-    assert "data:image/png" in generated["effects"](tmp_path)
+    drawn = sum("effect" in record for record in stored["claims"]) * len(project.chapters())
+    assert generated["effects"](tmp_path).count('class="estimate"') == drawn
+
+
+@pytest.mark.parametrize("kind", ["better", "same"])
+def test_no_failed_claim_is_drawn_in_the_range_of_success(kind, rng):
+    forest_row, seen = runpy.run_path(str(ROOT / "book/_ext/generated.py"))["forest_row"], set()
+    for mean in rng.normal(0, 0.3, 60):
+        record = claim(kind=kind).decide(rows_of(mean + np.array([-0.01, 0, 0.01]), [0, 0, 0]))
+        spans = re.findall(r"left:([\d.]+)%;width:([\d.]+)%", forest_row(record))
+        (start, width), *_, (estimate, _) = np.array(spans, float)
+        if record["verdict"] != "inconclusive":
+            assert (start <= estimate <= start + width) == (record["verdict"] == "supported")
+            seen.add(record["verdict"])
+    assert {"supported", "not supported"} <= seen
+
+
+def test_a_narrow_interval_has_ends_that_differ():
+    evidence = claim().decide(rows_of([0.0010, 0.0012, 0.0014], [0, 0, 0]))["evidence"]
+    assert "is 0.0012 (95% interval 0.0007 to 0.0017" in evidence
 
 
 def test_only_older_versions_take_a_timing_from_the_id():
@@ -240,6 +259,8 @@ def test_the_published_verdicts_follow_from_the_published_tables(chapter):
     folder, module = ROOT / "results" / chapter, f"calibthesis.experiments.{chapter}.claims"
     published = verdicts.upgrade(json.loads((folder / "claims.json").read_text("utf-8")))
     lists = [value for value in vars(import_module(module)).values() if isinstance(value, list)]
+    if chapter == "language":
+        lists.append(import_module(module).trends(project.parameters(chapter)["sweep"]))
     records = [
         c.decide(pd.read_csv(folder / f"tables/{c.table}.csv")) for own in lists for c in own
     ]

@@ -172,8 +172,8 @@ def compare(chapter: Chapter, spec: str) -> None:
     chapter.quote(**{"own-name": spec})
     chapter.table("own-table", table)
     chapter.figure("own-figure", figure)
-    chapter.decide("own-claims", claims := _claims(protocol, label, methods[:-1]))
-    records = chapter.claims[-len(claims) :]
+    chapter.decide(claims := _claims(protocol, label, methods[:-1]))
+    chapter.show_verdicts("own-claims", records := chapter.claims[-len(claims) :])
     lines = [f"{r['verdict'].capitalize()}: {r['statement']}\n  {r['evidence']}" for r in records]
     text = table.reset_index().to_string(index=False).replace("\u00a0", " ")
     files: dict[str, bytes | str] = {

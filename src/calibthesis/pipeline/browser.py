@@ -1,5 +1,6 @@
 """Opens the book in the machine's Chromium. Run as a module, it prints a page to PDF."""
 
+import io
 import os
 import shutil
 import sys
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from playwright.sync_api import Page, sync_playwright
+from pypdf import PdfReader
 
 from calibthesis._files import write_atomically
 
@@ -15,6 +17,22 @@ from calibthesis._files import write_atomically
 _REMOVE_FILE_LINKS = """[...document.links]
     .filter(a => a.protocol == 'file:' && a.pathname != location.pathname)
     .forEach(a => a.removeAttribute('href'))"""
+_ADD_CONTENTS = """() => {
+    document.querySelectorAll('.headerlink').forEach(link => link.remove());
+    const headings = [...document.querySelectorAll('.toctree-wrapper > section > h2')];
+    const contents = Object.assign(document.createElement('nav'), {className: 'pdf-contents'});
+    contents.innerHTML = '<h2>Contents</h2>';
+    headings.forEach((heading, k) => {
+        const link = Object.assign(document.createElement('a'), {href: `#chapter-${k}`});
+        heading.id = `chapter-${k}`;
+        link.append(heading.textContent, document.createElement('span'));
+        contents.append(link);
+    });
+    document.querySelector('.toctree-wrapper')?.before(contents);
+    return headings.map(heading => heading.textContent);
+}"""
+_NUMBER_CONTENTS = """numbers => document.querySelectorAll('.pdf-contents span')
+    .forEach((span, k) => span.textContent = numbers[k])"""
 
 
 @contextmanager
@@ -36,22 +54,39 @@ def load(page: Page, file: Path) -> None:
 
 
 def print_to_pdf(file: Path, pdf: Path) -> None:
+    """Prints twice, since only the first print says on which page each chapter begins."""
     with offline_page() as page:
         load(page, file)
         page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
         page.evaluate(_REMOVE_FILE_LINKS)
-        margin = dict.fromkeys(("top", "bottom", "left", "right"), "18mm")
-        content = page.pdf(
-            format="A4",
-            margin=margin,  # type: ignore[arg-type]
-            scale=0.85,
-            outline=True,
-            tagged=True,
-            display_header_footer=True,
-            header_template="<span></span>",
-            footer_template='<div class="pageNumber" style="margin: auto; font-size: 8pt"></div>',
-        )
-    write_atomically(pdf, content)
+        titles = page.evaluate(_ADD_CONTENTS)
+        numbers = _page_numbers(PdfReader(io.BytesIO(_print(page))))
+        page.evaluate(_NUMBER_CONTENTS, [numbers["".join(title.split())] for title in titles])
+        write_atomically(pdf, _print(page))
+
+
+def _print(page: Page) -> bytes:
+    margin = dict.fromkeys(("top", "bottom", "left", "right"), "18mm")
+    return page.pdf(
+        format="A4",
+        margin=margin,  # type: ignore[arg-type]
+        scale=0.85,
+        outline=True,
+        tagged=True,
+        display_header_footer=True,
+        header_template="<span></span>",
+        footer_template='<div class="pageNumber" style="margin: auto; font-size: 8pt"></div>',
+    )
+
+
+def _page_numbers(pdf: PdfReader) -> dict[str, int]:
+    """The page of each second-level heading in the outline, by its title without spaces."""
+    headings = (item for group in pdf.outline if isinstance(group, list) for item in group)
+    return {
+        "".join(str(heading.title).split()): (pdf.get_destination_page_number(heading) or 0) + 1
+        for heading in headings
+        if not isinstance(heading, list)
+    }
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 
 from calibthesis.pipeline.estimates import Estimate, cells, holds, stratified
@@ -88,11 +87,14 @@ class Claim(Statement):
 
     def effect(self, rows: pd.DataFrame) -> Estimate:
         """The mean paired difference, ``first`` less ``second``, with its 95% interval."""
+        pairs = self._pairs(rows)
+        return stratified(pairs["first"] - pairs["second"])
+
+    def _pairs(self, rows: pd.DataFrame) -> pd.DataFrame:
         for column, value in self.where.items():
             rows = rows[rows[column] == value]
-        return stratified(
-            self.first.values(rows, self.ratio) - self.second.values(rows, self.ratio)
-        )
+        sides = {"first": self.first, "second": self.second}
+        return pd.DataFrame({name: side.values(rows, self.ratio) for name, side in sides.items()})
 
     def _judge(self, rows: pd.DataFrame) -> dict[str, Any]:
         e, margin = self.effect(rows), math.log1p(self.margin) if self.ratio else self.margin
@@ -104,7 +106,7 @@ class Claim(Statement):
             "replicates": e.replicates,
             "replicate": self.replicate,
         }
-        evidence = self._evidence(e)
+        evidence = self._evidence(e, self._pairs(rows))
         if (verdict := judge(self.kind, e, margin)) == "inconclusive":
             effect["replicates_needed"] = needed = replicates_needed(self.kind, e, margin)
             evidence += (
@@ -127,19 +129,30 @@ class Claim(Statement):
             f"and the estimate must be at least {margin} above it."
         )
 
-    def _evidence(self, e: Estimate) -> str:
+    def _evidence(self, e: Estimate, pairs: pd.DataFrame) -> str:
+        """Both quantities, and then the effect. Those of a ratio are geometric means."""
         digits = math.ceil(-math.log10(self.margin)) + 1
-        times = " times" if self.ratio else ""
+        if (half_width := e.high - e.mean) > 0:  # so that the interval's ends differ
+            digits = max(digits, min(math.ceil(-math.log10(half_width)), digits + 2))
+        first, second = (stratified(pairs[side]).mean for side in pairs)
 
-        def size(value: float) -> str:
-            if self.ratio:
-                return f"{np.exp(value):.{digits}f}"
-            return f"{abs(value):.{digits}f} {'below' if value < 0 else 'above'}"
+        def number(value: float) -> str:
+            return f"{math.exp(value) if self.ratio else value:z.{digits}f}".replace("-", "−")
 
+        def level(value: float) -> str:
+            if not self.ratio:
+                return number(value)
+            return f"{math.exp(value):,.{max(0, 2 - math.floor(value / math.log(10)))}f}"
+
+        if self.second.method:
+            other = f"and {self.second.words} is {level(second)}"
+        else:
+            other = f"against {self.second.words}"
         return (
-            f"{self.setting}, {self.first.words} is {size(e.mean)}{times} "
-            f"{self.second.words} (95% interval {size(e.low)} to {size(e.high)}, from "
-            f"{e.replicates} {self.replicate}s). A difference of {self._margin()} would matter."
+            f"{self.setting}, {self.first.words} is {level(first)}, {other}. "
+            f"The {'ratio' if self.ratio else 'difference'} is {number(e.mean)} (95% interval "
+            f"{number(e.low)} to {number(e.high)}, from {e.replicates} {self.replicate}s), "
+            f"and a gap of {self._margin()} would matter."
         )
 
 

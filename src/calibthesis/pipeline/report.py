@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from IPython import get_ipython
 from IPython.display import HTML
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from myst_nb import glue
 
 from calibthesis._files import write_atomically
@@ -23,11 +25,14 @@ from calibthesis.pipeline.estimates import Estimate
 from calibthesis.pipeline.parameters import check_parameters
 from calibthesis.pipeline.patches import remember_modules
 from calibthesis.pipeline.prose import PROSE
+from calibthesis.pipeline.slider import Slider
 from calibthesis.pipeline.store import Result, Table, read_study, table_path, write_manifest
 from calibthesis.pipeline.studies import Study, named_arguments
 from calibthesis.pipeline.trials import Key, run_trials
 from calibthesis.pipeline.workers import choose_device
 from calibthesis.plots._style import use_style
+
+SMALLEST_TEXT = 9  # points
 
 remember_modules()
 
@@ -87,15 +92,26 @@ class Chapter:
         """Returns rows that were rearranged from studies' tables, after publishing them too."""
         return self._publish(name, Table.of(rows))
 
+    def show_verdicts(self, key: str, records: Sequence[dict[str, Any]]) -> None:
+        """Glues the verdicts of claims that have been decided."""
+        self._glue(key, HTML(verdicts.boxes(records)))
+
     def quote(self, spec: str = "", /, **values: Any) -> None:
         """Glues values for the prose, as ``{glue:text}`name```, in the format given."""
         for key, value in values.items():
             self._glue(key, format(value, spec))
 
     def figure(self, key: str, figure: Figure) -> None:
-        """Glues a figure for the page, and closes it."""
+        """Glues a figure for the page, with no text too small to read, and closes it."""
+        for text in figure.findobj(Text):
+            text.set_fontsize(max(float(text.get_fontsize()), SMALLEST_TEXT))
         self._glue(key, figure)
         plt.close(figure)
+
+    def slider(self, key: str, slider: Slider) -> None:
+        """Glues a still figure as ``key``, and as ``key-slider`` what sets it moving on the web."""
+        self.figure(key, slider.still())
+        self._glue(f"{key}-slider", HTML(slider.html()))
 
     def table(self, key: str, table: pd.DataFrame, spec: str = ".3f") -> None:
         """Glues a table for the page. A named index becomes its first columns."""
@@ -106,14 +122,12 @@ class Chapter:
         )
         self._glue(key, HTML(f'<div class="results-table" tabindex="0">{html}</div>'))
 
-    def decide(self, key: str, claims: Sequence[Statement]) -> None:
-        """Judges claims by their stored tables, and glues their verdicts under ``key``."""
-        records = [claim.decide(self.tables[claim.table]) for claim in claims]
-        self.claims += records
-        self._glue(key, HTML(verdicts.boxes(records)))
+    def decide(self, *lists: Sequence[Statement]) -> None:
+        """Judges claims by their stored tables. :meth:`finish` shows the verdicts."""
+        self.claims += [claim.decide(self.tables[claim.table]) for claim in chain(*lists)]
 
     def finish(self, *, timings: Sequence[str] = (), **headline: Estimate | float) -> None:
-        """Publishes the headline metrics, and glues the tables ``claims`` and ``provenance``.
+        """Publishes the headline metrics, and glues ``claims`` and ``provenance``.
 
         On another machine a metric may move by the width of its interval. Give a bare number only
         for a deterministic result. ``timings`` names the metrics that are times.
@@ -131,7 +145,7 @@ class Chapter:
             "timings": sorted({*timings, *(t for s in self.studies.values() for t in s.timings)}),
         }
         self._write_json("provenance", {"version": 2} | made | checks)
-        self.table("claims", verdicts.summary(self.claims))
+        self.show_verdicts("claims", self.claims)
         read = [name for name in self.results if name not in self.computed]
         self.table("provenance", provenance.table(made, self.computed, read))
 

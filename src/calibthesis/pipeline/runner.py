@@ -102,6 +102,13 @@ def default_output(profile: str, is_changed: bool) -> Path:
 def read_notebook(name: str) -> NotebookNode:
     notebook = jupytext.read(project.notebook_path(name), fmt="py:percent")
     notebook.metadata = nbformat.from_dict({"kernelspec": _KERNEL})
+    for cell in notebook.cells:
+        if "solution" in cell.metadata.get("tags", []):
+            cell.metadata.tags.append("hide-cell")
+            cell.metadata.mystnb = {
+                f"code_prompt_{verb}": f"{verb.capitalize()} the solution"
+                for verb in ("show", "hide")
+            }
     return notebook
 
 

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
-import pandas as pd
-
 VERDICTS = ("supported", "small", "negligible", "not supported", "inconclusive")
 Record = dict[str, Any]
 
@@ -63,21 +61,25 @@ def boxes(records: Sequence[Record]) -> str:
     return html
 
 
-def summary(records: Sequence[Record]) -> pd.DataFrame:
-    """Returns the table of headlines that ends a chapter."""
-    headlines, _ = by_role(records)
-    rows = [(c["verdict"], f"{c['statement']} ({c['source']})", c["rule"]) for c in headlines]
-    return pd.DataFrame(rows, columns=["Verdict", "Claim", "Rule"])
+def origin(record: Record) -> str:
+    """Returns whose claim it is. The proposal's finished work is its chapter 2."""
+    source = record["source"]
+    if source.startswith("Slides"):
+        return "The slides"
+    if not source.startswith("Thesis"):
+        return "Our own hypotheses"
+    if re.match(r"Thesis (§|Eq\. |Figure )2", source):
+        return "The proposal's results"
+    return "The proposal's conjectures"
 
 
 def _box(record: Record) -> str:
-    verdict, evidence = record["verdict"], record["evidence"]
+    verdict = record["verdict"]
     ours = "; our recipe" if record["recipe"] == "ours" else ""
-    if record["role"] == "detail":  # a headline's rule is in the summary
-        evidence += f" Rule: {record['rule']}"
     return (
         f'<div class="claim {verdict.replace(" ", "-")}">'
         f"<p><strong>{verdict.capitalize()}:</strong> {escape(record['statement'])} "
         f"<small>({escape(record['source'])}{ours})</small></p>"
-        f"<p>{escape(evidence)}</p></div>"
+        f'<p>{escape(record["evidence"])} <a href="#{escape(record["figure"])}">See it</a>.</p>'
+        f"<details><summary>The rule</summary>{escape(record['rule'])}</details></div>"
     )

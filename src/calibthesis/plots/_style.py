@@ -12,6 +12,7 @@ PINK, SKY, INDIGO, WINE, GREY = "#CC79A7", "#56B4E9", "#332288", "#882255", "#77
 PALETTE = [BLUE, RED, GREEN, ORANGE, PINK, SKY, INDIGO, WINE, GREY]
 
 WIDTH = 8  # inches; the width of the book's text
+DPI = 120
 
 
 def use_style() -> None:
@@ -24,7 +25,7 @@ def use_style() -> None:
             "axes.spines.right": False,
             "axes.spines.top": False,
             "figure.constrained_layout.use": True,
-            "figure.dpi": 120,
+            "figure.dpi": DPI,
             "legend.fontsize": 9,
             "legend.frameon": False,
             "lines.linewidth": 1.5,

@@ -9,7 +9,7 @@ _listed_claim = partial(
     _claim,
     table="listed",
     figure="alignment-fig-listed",
-    setting="In the listed language, at one nat of KL",
+    setting="In the toy language, at one nat of KL",
     replicate="world",
 )
 _text_claim = partial(
@@ -34,7 +34,7 @@ SENTENCES = [
         statement=f"A model can be trained on a proper score of whole sentences: {words}.",
         table="sentences",
         figure="alignment-fig-sentences",
-        setting="In the listed language",
+        setting="In the toy language",
         first=Of("the distance that we allowed", method, "quarter"),
         second=Of("the distance left after training", method, "distance"),
         margin=0.01,
@@ -82,7 +82,7 @@ TEXT = [
 BEHAVIOUR = [
     _rating_claim(
         id="alignment-behaviour-can-be-encoded",
-        statement="A learned utility over tokens can encode a wanted behaviour.",
+        statement="A utility that encodes the wanted behaviour steers better than the log score.",
         first=_BEHAVIOUR,
         second=Of("that under the log score", "Supervised", "reward"),
     ),
@@ -100,11 +100,11 @@ AGREEMENT = [
         id="alignment-implied-reward-agrees-listed",
         source=_POINT_2,
         statement="The reward that the trained policy implies is the one behind the labels.",
-        figure="alignment-agreement",
+        figure="alignment-fig-correlation",
         kind="same",
         where={"dataset": "clean"},
-        first=Of("its correlation with the true reward", "Learned", "correlation"),
-        second=Of("a perfect one", constant=1),
+        first=Of("the implied reward's correlation with the true one", "Learned", "correlation"),
+        second=Of("a perfect 1", constant=1),
         margin=0.1,
     ),
     _text_claim(
@@ -123,7 +123,7 @@ AGREEMENT = [
         source=_POINT_2,
         statement="The shape of the utility can be learned from the preferences.",
         figure="alignment-fig-utility",
-        setting="In the listed language",
+        setting="In the toy language",
         first=Of("the weight on the log score with clean labels", "clean", "on_log"),
         second=Of("that with noisy ones", "noisy", "on_log"),
         margin=0.1,

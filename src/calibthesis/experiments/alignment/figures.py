@@ -31,6 +31,9 @@ def sentences(rows: pd.DataFrame) -> Figure:
             ax, {m: {m: level(rows, metric, m)} for m in methods_in(rows, metric)}, colours, label
         )
         ax.axvline(0, color="black", linestyle=":")
+    allowed = level(rows, "quarter", SENTENCE_SCORES[0]).mean
+    column[0].axvline(allowed, color=GREY, linestyle="--")
+    column[0].annotate(" allowed", (allowed, 0), color=GREY, va="center")
     return figure
 
 
@@ -47,11 +50,22 @@ def listed(rows: pd.DataFrame) -> Figure:
 
 
 def steered(rows: pd.DataFrame) -> Figure:
-    figure, ax = plt.subplots(figsize=(WIDTH * 0.8, 2.2))
-    methods = [m for m in methods_in(rows, "reward", ("Reference", *TEXT_METHODS)) if m != "DPO"]
-    ratios = {m: {m: ratio(rows, "reward", m, "DPO")} for m in methods}
-    dot_plot(ax, ratios, COLOURS, "The judge's rating ÷ DPO's")
-    shade_margin(ax, 1, 0.03)
+    figure, column = plt.subplots(2, figsize=(WIDTH * 0.65, 3.8))
+    methods = methods_in(rows, "reward", ("Reference", *TEXT_METHODS))
+    for ax, base in zip(column, ("DPO", "Supervised"), strict=True):
+        ratios = {m: {m: ratio(rows, "reward", m, base)} for m in methods if m != base}
+        dot_plot(ax, ratios, COLOURS, f"The judge's rating ÷ that of {base}")
+        shade_margin(ax, 1, 0.03)
+    return figure
+
+
+def correlations(rows: pd.DataFrame) -> Figure:
+    figure, ax = plt.subplots(figsize=(WIDTH * 0.65, 2.2))
+    clean = rows[rows.dataset == "clean"]
+    found = {m: {m: level(clean, "correlation", m)} for m in methods_in(clean, "correlation")}
+    dot_plot(ax, found, COLOURS, "Correlation of the implied and the true reward")
+    shade_margin(ax, 1, 0.1)
+    ax.set_xlim(right=1.01)
     return figure
 
 

@@ -82,7 +82,7 @@ SPEED = [
         id=f"language-faster-per-{unit}",
         statement=f"That score reaches the log score's final loss in fewer {unit}s.",
         table="speeds",
-        figure="language-fig-speed",
+        figure="language-fig-speed-ups",
         timed=unit == "second",
         first=Of(f"the log score's count of {unit}s", LOG, f"{unit}s"),
         second=Of("that with the clusters", CLUSTERS, f"{unit}s"),
@@ -94,6 +94,7 @@ SPEED = [
 LEARNING = [
     _text_claim(
         id="language-learning-adds",
+        figure="language-fig-learning",
         statement="Learning the score's weights is better than writing them down.",
         first=Of("the test loss in nats with equal weights", CLUSTERS, "loss"),
         second=Of("that with learned ones", LEARNED, "loss"),
@@ -149,7 +150,7 @@ PRETRAINED = [
         id="language-better-adaptation",
         statement="The clusters help in fine-tuning a pretrained model on text unlike its own.",
         table="pretrained",
-        figure="language-pretrained",
+        figure="language-fig-pretrained",
         setting="For a small pretrained model, tuned briefly and in full",
         first=_LOG,
         second=_CLUSTERS,

@@ -14,7 +14,7 @@ from calibthesis.experiments.language.measures import BANDS
 from calibthesis.experiments.language.methods import CLUSTERS, LEARNED, LOG, NUMBER_TOKEN, ORDINAL
 from calibthesis.experiments.shared.plotting import Colours, dot_plot, group_rows, shade_margin
 from calibthesis.experiments.shared.tables import methods_in
-from calibthesis.pipeline.estimates import Estimate, difference, level
+from calibthesis.pipeline.estimates import Estimate, difference, level, ratio
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WINE
 
 COLOURS = Colours({LOG: GREY, CLUSTERS: BLUE, LEARNED: SKY, ORDINAL: BLUE, NUMBER_TOKEN: RED})
@@ -36,16 +36,16 @@ def pulls(words: Sequence[str], by_method: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def gains(groups: Mapping[str, pd.DataFrame]) -> Figure:
-    """A panel for each group of rows, with each method's gain over the log score."""
-    shown = [m for m in methods_in(pd.concat(groups), "loss") if m != LOG]
+def gains(groups: Mapping[str, pd.DataFrame], base: str = LOG, label: str = GAIN) -> Figure:
+    """A panel for each group of rows, with each method's gain over the base."""
+    shown = [m for m in methods_in(pd.concat(groups), "loss") if m != base]
     height = 0.5 + len(groups) * (0.5 + 0.25 * len(shown))
     figure, column = plt.subplots(len(groups), figsize=(NARROW, height), sharex=True, squeeze=False)
     for ax, (name, rows) in zip(column.flat, groups.items(), strict=True):
-        dot_plot(ax, {m: {m: difference(rows, "loss", LOG, m)} for m in shown}, COLOURS, "")
+        dot_plot(ax, {m: {m: difference(rows, "loss", base, m)} for m in shown}, COLOURS, "")
         shade_margin(ax, 0, 0.01)
         ax.set_title(NAMES.get(name, name))
-    ax.set_xlabel(GAIN)
+    ax.set_xlabel(label)
     return figure
 
 
@@ -59,6 +59,14 @@ def speed(rows: pd.DataFrame, steps: int) -> Figure:
         ax.axhline(0, color=COLOURS[LOG], linestyle=":")
         ax.set(title=NAMES.get(name, name), xlabel="Steps with the clusters")
     row[0, 0].set_ylabel("Final loss less the\nlog score's (nats)")
+    return figure
+
+
+def speed_ups(rows: pd.DataFrame) -> Figure:
+    figure, ax = plt.subplots(figsize=(NARROW, 1.5))
+    ratios = {f"In {u}": {CLUSTERS: ratio(rows, u, LOG, CLUSTERS)} for u in ("steps", "seconds")}
+    dot_plot(ax, ratios, COLOURS, "The log score's run ÷ the clusters', to the same loss")
+    shade_margin(ax, 1, 0.2)
     return figure
 
 

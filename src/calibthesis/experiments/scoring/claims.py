@@ -29,7 +29,7 @@ _real_claim = partial(
 _likelihood_claim = partial(
     _claim,
     table="from_data",
-    figure="scoring-likelihood",
+    figure="fig-scoring-from-data",
     setting="For a linear model of digits with clean labels",
     where={"case": "clean labels"},
     first=Of("the log score's test log loss", "Log", "log_loss"),
@@ -151,6 +151,7 @@ REAL = [
     ),
     _real_claim(
         id="scoring-differs-on-real",
+        figure="fig-scoring-transfer",
         statement="On real data, each task is better served by its own utility than another's.",
         first=Of("the cost of a score learned for another task", "Other G", "cost"),
         second=Of("that of the task's own", "Learned G", "cost"),

@@ -7,12 +7,19 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from calibthesis.experiments.scoring.theory import TICKS
-from calibthesis.experiments.shared.plotting import Colours, dot_plot, shade_margin
+from calibthesis.experiments.shared.plotting import (
+    Colours,
+    contrasts,
+    dot_plot,
+    group_rows,
+    shade_margin,
+)
 from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.pipeline.estimates import ratio
+from calibthesis.pipeline.slider import Slider
 from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, RED, WIDTH, WINE
 from calibthesis.plots.scoring import plot_curvature, plot_utility
-from calibthesis.scoring import Brier, DecisionUtility, Shannon, savage_score
+from calibthesis.scoring import Brier, DecisionUtility, Shannon, Tsallis, savage_score
 
 COLOURS = Colours({"Log": GREY, "Tuned threshold": INDIGO, "Cost-weighted": ORANGE})
 COLOURS |= {"Written G": BLUE, "Learned G": RED, "Other G": WINE}
@@ -44,6 +51,23 @@ def tangents() -> Figure:
     return figure
 
 
+def exponents() -> Slider:
+    """Tsallis's utility on two classes, and the score of each outcome, as its exponent varies."""
+    stated = torch.linspace(0.01, 0.99, 50)
+    p, parts = torch.stack([1 - stated, stated], 1), []
+    for alpha in (1, 1.25, 1.5, 2, 2.5, 3, 4, 6):
+        G = Shannon() if alpha == 1 else Tsallis(alpha).requires_grad_(False)
+        depth = -G(torch.tensor([0.5, 0.5]))
+        curves = {"Utility G": G(p)} | {
+            f"Score if class {y} occurs": savage_score(G, p, torch.full((50,), y)) for y in (0, 1)
+        }
+        for name, values in curves.items():
+            points = {"Stated probability of class 1": stated, "Height, scaled": values / depth}
+            parts.append(pd.DataFrame({"Exponent": alpha, "Curve": name} | points))
+    styles = dict(zip(curves, [("black", "-"), (ORANGE, "-"), (WINE, "-")], strict=True))
+    return Slider(pd.concat(parts), 2, styles, {"ylim": (-6, 0.2)})
+
+
 def convexity(rows: pd.DataFrame) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.2))
     for value, colour in ((0.05, WINE), (0, "black"), (-0.05, GREEN)):
@@ -64,7 +88,7 @@ def convexity(rows: pd.DataFrame) -> Figure:
 
 def regrets(rows: pd.DataFrame, curvatures: pd.DataFrame) -> Figure:
     figure, (top, bottom) = plt.subplots(2, figsize=(WIDTH * 0.8, 5.4))
-    dot_plot(top, _against_log(rows), COLOURS, "Regret ÷ the log score's")
+    dot_plot(top, _against_log(rows), COLOURS, "The log score's regret ÷ this method's")
     shade_margin(top, 1, 0.2)
     top.set_xscale("log")
     for (task, curve), dashes in zip(curvatures.groupby("task"), ("-", "-.", "--"), strict=True):
@@ -86,8 +110,8 @@ def real(linear: pd.DataFrame, network: pd.DataFrame) -> Figure:
     panels = {"Linear models": linear, "With a hidden layer": network}
     for ax, (title, rows) in zip(column, panels.items(), strict=True):
         groups = _against_log(rows)
-        groups["All"] = {m: ratio(rows, "cost", m, "Log") for m in _rivals(rows)}
-        dot_plot(ax, groups, COLOURS, "Test cost ÷ the log score's")
+        groups["All"] = {m: ratio(rows, "cost", "Log", m) for m in _rivals(rows)}
+        dot_plot(ax, groups, COLOURS, "The log score's test cost ÷ this method's")
         shade_margin(ax, 1, 0.03)
         ax.set_title(title)
     column[0].set_xlabel("")
@@ -95,9 +119,31 @@ def real(linear: pd.DataFrame, network: pd.DataFrame) -> Figure:
     return figure
 
 
+def transfer(rows: pd.DataFrame) -> Figure:
+    figure, ax = plt.subplots(figsize=(WIDTH * 0.65, 2.2))
+    groups = {**group_rows(rows), "All": rows}
+    ratios = contrasts(groups, "cost", ["Other G"], "Learned G")
+    dot_plot(ax, ratios, COLOURS, "Cost with another task's score ÷ with its own")
+    shade_margin(ax, 1, 0.03)
+    return figure
+
+
+def from_data(rows: pd.DataFrame) -> Figure:
+    figure, ax = plt.subplots(figsize=(WIDTH * 0.65, 2.6))
+    methods = [method for method in methods_in(rows, "log_loss") if method != "Log"]
+    ratios = {
+        case.capitalize(): {method: ratio(part, "log_loss", "Log", method) for method in methods}
+        for case, part in group_rows(rows, "case").items()
+    }
+    dot_plot(ax, ratios, COLOURS, "The log score's test log loss ÷ this method's")
+    shade_margin(ax, 1, 0.03)
+    figure.legend(loc="outside upper center", ncols=3)
+    return figure
+
+
 def _against_log(rows: pd.DataFrame) -> dict[str, dict]:
     return {
-        name: {m: ratio(part, "cost", m, "Log") for m in _rivals(part)}
+        name: {m: ratio(part, "cost", "Log", m) for m in _rivals(part)}
         for name, part in rows.groupby("dataset", sort=False)
     }
 

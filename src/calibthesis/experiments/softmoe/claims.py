@@ -22,8 +22,8 @@ _compared = partial(
     figure="fig-softmoe-speeds",
     replicate="test block",
 )
-_faster = partial(_compared, timed=True, ratio=True, margin=0.2)
-_FULL_SPEED = Of("the full model's", constant=1)
+_faster = partial(_compared, figure="fig-softmoe-speed-ups", timed=True, ratio=True, margin=0.2)
+_FULL_SPEED = Of("the full model's 1", constant=1)
 
 
 def _calibrated(name: str, method: str, statement: str) -> Claim:
@@ -204,6 +204,7 @@ UNSURE = [
         role="detail",
         statement="Certified pruning saves time in a model that is unsure of many inputs.",
         table="unsure_comparisons",
+        figure="softmoe-unsure",
         setting="For a briefly trained model of rotated digits",
         first=Of("the certified pruner's speed", CERTIFIED, "speed"),
         second=_FULL_SPEED,

@@ -32,6 +32,7 @@ def examples(
     return {
         "first_pass": first_pass(digits, models[0], split.calibration[:FIRST_PASS_ROWS]),
         "pictures": kept_experts(digits, models[0], split.test[:4]),
+        "answers": answers(digits, models[0], split.test[:500]),
         "sentences": kept_tokens(reviews, models[-1], reviews.split(seed).test[:3]),
     }
 
@@ -63,6 +64,18 @@ def kept_experts(task: Digits, model: nn.Module, rows: Rows) -> pd.DataFrame:
     )
 
 
+def answers(task: Digits, model: nn.Module, rows: Rows) -> pd.DataFrame:
+    """The probabilities as experts are added, for the first digit that one expert would change."""
+    x = task.prepare(rows.raw)
+    changed = classify(model, x, keep_top(1)).argmax(1) != model(x).argmax(1)
+    i = int(changed.int().argmax())
+    return pd.DataFrame(
+        {"label": rows.y[i], "kept": k, "digit": digit, "probability": round(float(p), 3)}
+        for k in 2 ** np.arange(task.experts.bit_length())
+        for digit, p in enumerate(classify(model, x[[i]], keep_top(int(k))).softmax(1)[0])
+    )
+
+
 def kept_tokens(task: Reviews, model: nn.Module, rows: Rows) -> pd.DataFrame:
     """A row for each token of each review, after the classifier's own."""
     ids, masks = task.prepare(rows.raw), []
@@ -71,12 +84,12 @@ def kept_tokens(task: Reviews, model: nn.Module, rows: Rows) -> pd.DataFrame:
         masks.append(keep_top(task.kept[1])(shares))
         return masks[0]
 
-    answers, tokenizer = classify(model, ids, select).argmax(1), task.encoder.tokenizer()
+    called, tokenizer = classify(model, ids, select).argmax(1), task.encoder.tokenizer()
     return pd.DataFrame(
         {
             "example": i,
             "label": rows.y[i],
-            "answer": int(answers[i]),
+            "answer": int(called[i]),
             "token": f"'{tokenizer.convert_ids_to_tokens(int(ids[i, j]))}'",  # or "null" is missing
             "kept": int(masks[0][i, j]),
         }

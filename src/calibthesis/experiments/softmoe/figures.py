@@ -10,13 +10,17 @@ from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatte
 from calibthesis.experiments.shared.plotting import (
     Colours,
     Groups,
+    contrasts,
     dot_plot,
     group_rows,
     shade_chance,
+    shade_margin,
 )
+from calibthesis.experiments.softmoe.claims import CERTIFIED, PLAIN
 from calibthesis.experiments.softmoe.comparisons import wide
 from calibthesis.experiments.softmoe.task import DENSE, LINEAR, SOFT_MOE
 from calibthesis.pipeline.estimates import level
+from calibthesis.pipeline.slider import Slider
 from calibthesis.plots._style import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, as_text
 
 NARROW = 5.2  # inches, so that the text is legible on a phone
@@ -111,6 +115,33 @@ def speeds(scores: pd.DataFrame) -> Figure:
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.legend(loc="lower left" if rows.method.nunique() > 4 else "lower right")
     return figure
+
+
+def speed_ups(rows: pd.DataFrame) -> Figure:
+    """The ratios of speed that the claims rest on."""
+    figure, column = plt.subplots(2, figsize=(NARROW, 4.6))
+    groups = {**group_rows(rows), "All": rows}
+    panels = {
+        "Soft MoE, full": ([PLAIN, CERTIFIED], "Speed ÷ the full model's"),
+        "Best rival, certified": ([CERTIFIED], "Speed ÷ the best certified rival's"),
+    }
+    for ax, (base, (methods, label)) in zip(column, panels.items(), strict=True):
+        dot_plot(
+            ax, contrasts(groups, "speed", methods, base), {PLAIN: SKY, CERTIFIED: BLUE}, label
+        )
+        shade_margin(ax, 1, 0.2)
+    figure.legend(*column[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure
+
+
+def answers(rows: pd.DataFrame) -> Slider:
+    """One digit's class probabilities, with some of the experts and with all."""
+    full = rows[rows.kept == rows.kept.max()]
+    parts = [full.assign(kept=k, curve="All experts") for k in rows.kept.unique()]
+    both = pd.concat([*parts, rows.assign(curve="Pruned")]).sort_values("kept", kind="stable")
+    labels = {"kept": "Experts kept", "curve": "Model", "digit": "Digit"}
+    table = both[[*labels, "probability"]].rename(columns=labels | {"probability": "Probability"})
+    return Slider(table, 1, {"All experts": (GREY, ":"), "Pruned": (BLUE, "o")})
 
 
 def pictures(rows: pd.DataFrame) -> Figure:
