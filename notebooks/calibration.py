@@ -16,13 +16,17 @@ from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
+import torch
+from scipy.stats import norm
 
 from calibthesis import GaussianForecast, metrics
 from calibthesis.data.synthetic import patients
-from calibthesis.experiments.calibration import claims, figures, study
+from calibthesis.experiments.calibration import claims, drawings, figures, study
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_reliability
+from calibthesis.quantile import calibration_loss
+from calibthesis.recalibrate import ConformalRecalibrator
 
 chapter = Chapter("calibration")
 
@@ -42,6 +46,36 @@ folds = chapter.parameters["folds"]
 max_epochs = chapter.parameters["max_epochs"]
 
 # %% [markdown]
+# ## Count how often it holds
+#
+# To check a 90% quantile, count the observations that fall below it. Do that at every level, and plot the share against
+# the level: this is a *reliability curve*. Its mean distance from the diagonal is the *calibration error*. Here it is by
+# hand, for a forecast that is half as wide as it should be.
+
+# %%
+y = np.random.default_rng(0).normal(0, 1, 2000)
+forecast = GaussianForecast(mean=np.zeros(2000), std=np.full(2000, 0.5))
+
+p = np.arange(1, 100) / 100
+shares = (y[:, None] <= 0.5 * norm.ppf(p)).mean(axis=0)
+by_hand = np.abs(shares - p).mean()
+print(f"by hand {by_hand:.4f}, the library {metrics.calibration_error(y, forecast):.4f}")
+
+# %% tags=["hide-input"]
+chapter.slider("spreads", drawings.spreads())
+
+# %% [markdown]
+# ```{glue} spreads-slider
+# ```
+#
+# ```{glue:figure} spreads
+# :name: fig-spreads
+# :alt: A reliability curve against the diagonal. For a forecast that is too narrow it is flatter than the diagonal.
+#
+# A forecast that is too narrow has a flat reliability curve, since too many observations fall in both of its tails. One
+# that is too wide has a steep curve. Both the truth and the forecast are Gaussian.
+# ```
+#
 # ## Three forecasts of one curve
 #
 # A forecast gives each row $x$ a distribution $\hat F_x$, with quantiles $\hat Q_p(x)$. We start where the truth $F_x$
@@ -76,7 +110,7 @@ chapter.quote(",", samples=samples, demo_rows=demo_rows, null_rows=null_rows, re
 # :alt: Three columns, one per forecaster, each with intervals over x, a reliability curve and a PIT histogram. The first two follow the diagonal; the third does not.
 #
 # The forecast that ignores $x$ is useless, yet as well calibrated on average as the truth. Top: medians, with 50% and
-# 90% intervals. Middle: *reliability curves*, which give the share of observations at or below each stated quantile. A
+# 90% prediction intervals. Middle: reliability curves. A
 # calibrated curve stays wholly within the thin grey band 95 times in 100. Bottom: histograms of the PIT values, defined
 # below. Their band is for each bar alone, so the odd bar falls outside it.
 # ```
@@ -118,6 +152,23 @@ chapter.quote(",", samples=samples, demo_rows=demo_rows, null_rows=null_rows, re
 # Even the truth has errors, because a finite sample is never exactly uniform. On $n$ rows chance alone gives an average
 # error near $0.313/\sqrt{n}$. This book prints that level beside its errors.
 #
+# ### Calibrated on average, but not given the forecast
+#
+# *Distribution calibration* asks more than the average kind, and needs no features: among the rows that got the same
+# forecast, that forecast must be right. Let a forecaster see a signal $s$ and announce $\mathcal{N}(2s, 2)$, where the
+# truth is $\mathcal{N}(s, 1)$. Its errors really are $\mathcal{N}(0, 2)$, so average and interval calibration find nothing.
+# But its high forecasts are too high, and its low ones too low.
+
+# %%
+rng = np.random.default_rng(0)
+signal = rng.normal(size=6000)
+y, overeager = rng.normal(signal), GaussianForecast(2 * signal, np.full(6000, np.sqrt(2)))
+
+print(f"average: {metrics.calibration_error(y, overeager):.3f}")
+print(f"interval: {metrics.interval_calibration_error(y, overeager):.3f}")
+print(f"given the forecast: {metrics.distribution_calibration(y, overeager).error.mean():.3f}")
+
+# %% [markdown]
 # (sharper-than-truth)=
 # ### Sharper than the truth, and calibrated
 #
@@ -250,8 +301,17 @@ chapter.decide(claims.PROPOSITION)
 # $$ \begin{aligned} \mathcal{C} = {} &\mathbb{1}[\hat p < p]\; \overline{(y - \hat Q_p)_+} \\ + {} &\mathbb{1}[\hat p > p]\; \overline{(\hat Q_p - y)_+}. \end{aligned} $$ (eq-cali)
 #
 # Like the authors' code, we multiply each level's term by the gap $|\hat p - p|$. The loss is then near zero for any
-# forecast that is calibrated on average, however wide.
-#
+# forecast that is calibrated on average, however wide. Here is {eq}`eq-cali` by hand, for a 90% quantile that is too low.
+
+# %%
+y, quantile = torch.arange(10.0), torch.full((10,), 6.5)
+
+share = (y <= quantile).float().mean()  # 0.7, so the rows above must pull the quantile up
+by_hand = (y - quantile).relu().mean() if share < 0.9 else (quantile - y).relu().mean()
+library = calibration_loss(y, quantile[:, None], torch.tensor([0.9]))
+print(f"by hand {by_hand:.3f}, the library {library:.3f}")
+
+# %% [markdown]
 # The proposal's Figure 2.1 reports that SQR's test loss keeps falling while its calibration gets worse, that it ends
 # sharper than the noise allows, and that Cali ends wider and better calibrated. We train both with the authors' network
 # and settings. They do not record their number of training rows, so we try three.
@@ -361,6 +421,39 @@ chapter.finish(
 #   $y \le \hat Q_p$, as the proposal does, makes a true forecast of counts look miscalibrated; `ties="thesis"` does
 #   that on request.
 #
+# ## Exercises
+#
+# **Exercise 1.** Show that the pinball loss {eq}`eq-pinball` is least at the true quantile. Differentiate its expectation in $q$,
+# and check the result on exponential data at $p = 0.9$.
+
+# %% tags=["solution"]
+# The derivative is P(y < q) - p, which is zero where a share p lies below q.
+y, q = np.random.default_rng(0).exponential(size=(20_000, 1)), np.linspace(0, 5, 251)
+losses = ((y - q) * (0.9 - (y < q))).mean(axis=0)
+print(f"The loss is least at {q[losses.argmin()]:.2f}, and the true quantile is {np.log(10):.2f}.")
+
+# %% [markdown]
+# **Exercise 2.** Where does $0.313 / \sqrt{n}$ come from? Under a true forecast the share below the $p$-quantile is nearly
+# Gaussian, with variance $p(1 - p) / n$. Find the mean absolute gap, and average it over $p$.
+
+# %% tags=["solution"]
+# A Gaussian's mean absolute value is √(2/π) times its standard deviation.
+p = np.linspace(0, 1, 10_001)
+print(f"{np.mean(np.sqrt(2 / np.pi * p * (1 - p))):.3f}, which is √(2π) / 8.")
+
+# %% [markdown]
+# **Exercise 3.** You have 99 held-out rows, and a 90% quantile that is too low. Which of the 99 errors should conformal
+# recalibration add to it? Check with `ConformalRecalibrator(normalize=False)`.
+
+# %% tags=["solution"]
+# A new error is equally likely to fall in each of the 100 gaps, so take the 90th smallest.
+y = np.random.default_rng(0).normal(1, 2, 99)
+forecast = GaussianForecast(np.zeros(99), np.ones(99))
+by_hand = norm.ppf(0.9) + np.sort(y - norm.ppf(0.9))[89]
+fitted = ConformalRecalibrator(levels=[0.1, 0.9], normalize=False).fit(y, forecast)
+print(f"by hand {by_hand:.3f}, the library {fitted.transform(forecast).quantiles[0, 1]:.3f}")
+
+# %% [markdown]
 # ## Verdicts
 #
 # [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.

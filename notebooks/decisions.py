@@ -13,9 +13,19 @@
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
+import numpy as np
+from scipy.stats import norm
 
-from calibthesis.decisions import ThresholdDecision, ThresholdRecalibrator
-from calibthesis.experiments.decisions import claims, figures, measures, optimisation, study
+from calibthesis import GaussianForecast, JointSampleForecast, metrics
+from calibthesis.decisions import Inventory, ThresholdDecision, ThresholdRecalibrator
+from calibthesis.experiments.decisions import (
+    claims,
+    drawings,
+    figures,
+    measures,
+    optimisation,
+    study,
+)
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_reliability
@@ -44,13 +54,34 @@ search_steps = chapter.parameters["search_steps"]
 # You take an umbrella if rain above some mark is likely enough. Being caught without one costs four times as much as
 # carrying it in vain. The best action is the one of least expected loss under your forecast, and the forecast also
 # tells you what loss to expect. Can you believe it?
+
+# %% tags=["hide-input"]
+chapter.figure("actions", drawings.umbrella())
+
+# %% [markdown]
+# ```{glue:figure} actions
+# :name: fig-umbrella-idea
+# :alt: Two straight lines of expected loss against the probability of rain, which cross at 0.2. The lower of the two is shaded.
+#
+# With a probability $p$ of rain, leaving the umbrella expects to lose $4p$, and taking it $1 - p$. So take it from
+# $p = 0.2$ on. The grey line is the loss that the forecast then foresees.
+# ```
 #
 # Take an overeager forecaster, who sees a signal $s \sim \mathcal{N}(0, 1)$ and announces $\mathcal{N}(2s, 2)$ where
 # the truth is $\mathcal{N}(s, 1)$. The errors really are $\mathcal{N}(0, 2)$, so [average
-# calibration](calibration.ipynb) is *perfect*.
+# calibration](calibration.ipynb) is *perfect*. Here is its decision by hand, with the mark at 1, and then by the library,
+# before and after a repair.
 
 # %%
 past, (y, forecast) = measures.overeager(demo_rows, seed=0), measures.overeager(demo_rows, seed=1)
+
+rain = norm.sf(1, forecast.mean, forecast.std)
+take = 4 * rain > 1 - rain
+foreseen = np.where(take, 1 - rain, 4 * rain).mean()
+paid = np.where(take, y <= 1, 4 * (y > 1)).mean()
+print(f"By hand: expects to lose {foreseen:.2f}, and loses {paid:.2f}")
+
+# %%
 repaired = ThresholdRecalibrator().fit(past.y, past.forecast).transform(forecast)
 
 umbrella = ThresholdDecision(threshold=1, miss=4, false_alarm=1)
@@ -301,6 +332,30 @@ chapter.finish(
 # - Orders maximise the mean profit over {glue:text}`order_draws` draws, which costs every method a little.
 # - The optimisation study is far smaller than either of the cited ones, and cannot settle their dispute.
 #
+# ## Exercises
+#
+# **Exercise 1.** A loaf costs 1 and sells for 3, and leftovers are lost. Show that the best order is a quantile of demand. Which?
+# Check with `Inventory`.
+
+# %% tags=["solution"]
+# One more loaf costs 1, and earns 3 if demand exceeds the order. So stop at the 2/3 quantile.
+demand = np.random.default_rng(0).gamma(5, 10, 600)
+order = Inventory(price=[3], cost=[1]).order(JointSampleForecast(demand[None, :, None]))
+print(f"The quantile is {np.quantile(demand, 2 / 3):.0f}, and the order {order[0, 0]:.0f}.")
+
+# %% [markdown]
+# **Exercise 2.** A third forecaster ignores the signal, and always announces $\mathcal{N}(0, 2)$. Is it calibrated? Does it foresee
+# its loss? Does it lose less than the overeager one?
+
+# %% tags=["solution"]
+# Yes, yes and no. Calibration lets you believe a forecast, but does not make it informative.
+y, overeager = measures.overeager(20_000, seed=2)
+blind = GaussianForecast(np.zeros(len(y)), overeager.std)
+for name, f in {"Blind": blind, "Overeager": overeager}.items():
+    loss, error = umbrella.loss_gap(y, f), metrics.calibration_error(y, f)
+    print(f"{name}: error {error:.3f}, expects {loss.predicted:.2f}, loses {loss.realised:.2f}")
+
+# %% [markdown]
 # ## Verdicts
 #
 # [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Right margins, wrong joint
+# # Right marginals, wrong joint
 #
 # A forecast of several targets can be calibrated in each of them and still be wrong about how they move together.
 # Section 2.3 of the proposal {cite:p}`chung2025proposal,chung2024sampling` claims that *highest density regions* expose
@@ -14,10 +14,11 @@
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
 import numpy as np
+from scipy.stats import chi2
 
 from calibthesis import JointGaussianForecast, metrics
-from calibthesis.experiments.hdr import claims, figures, measures, study
-from calibthesis.hdr import HDRRecalibrator
+from calibthesis.experiments.hdr import claims, drawings, figures, measures, study
+from calibthesis.hdr import GaussianAdjuster, HDRRecalibrator
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_reliability
@@ -61,10 +62,22 @@ rollout_starts = chapter.parameters["rollout_starts"]
 # %% tags=["hide-input"]
 seeds = range(seed, seed + samples)
 chapter.study("examples", study.simulated, measures.examples, demo_rows, seeds)
+chapter.slider("correlations", drawings.correlations())
 chapter.figure("mirrored", figures.mirrored(demo_rows))
 chapter.decide(claims.MIRRORED)
 
 # %% [markdown]
+# ```{glue} correlations-slider
+# ```
+#
+# ```{glue:figure} correlations
+# :name: fig-hdr-correlations
+# :alt: Points along a rising diagonal, and an ellipse that crosses them. Many points lie outside it, in red.
+#
+# Whatever its correlation, this forecast is right about each target alone. But with the wrong sign, its 90% region
+# misses far more than a tenth of the observations. Those are simulated, with a correlation of 0.8.
+# ```
+#
 # ```{glue:figure} mirrored
 # :name: fig-mirrored
 # :alt: Observations along one diagonal and forecast draws along the other. Marginal reliability curves lie on the ideal line; the HDR curve lies far below it.
@@ -73,6 +86,22 @@ chapter.decide(claims.MIRRORED)
 # observations (black) reversed. Each target alone is perfectly calibrated, but the regions hold too few points.
 # ```
 #
+# ### What even the regions miss
+#
+# No one projection sees everything. Take two independent standard Gaussians, and give them both the same random sign. Each
+# target is still a standard Gaussian, and the distance from the centre is unchanged. So a forecast of independence passes
+# both tests so far. *Copula calibration* projects by the joint distribution function, and catches it.
+
+# %%
+rng = np.random.default_rng(0)
+y = np.abs(rng.normal(size=(2000, 2))) * rng.choice([-1, 1], (2000, 1))
+independent = JointGaussianForecast(np.zeros((2000, 2)), std=np.ones((2000, 2)))
+
+print(f"marginal: {metrics.marginal_calibration_error(y, independent):.3f}")
+print(f"HDR: {metrics.hdr_calibration_error(y, independent):.3f}")
+print(f"copula: {metrics.copula_calibration_error(y, independent):.3f}")
+
+# %% [markdown]
 # ## The published repair
 #
 # Let $r$ be the density of the HPD values on held-out rows; it is flat for a calibrated forecast. The repaired forecast
@@ -80,17 +109,63 @@ chapter.decide(claims.MIRRORED)
 #
 # $$ \hat f'(y) = \hat f(y)\; r\big(\mathrm{HPD}(y)\big). $$ (eq-hdr)
 #
-# The proposal's Algorithms 3 and 4 draw a large *pool* of points from $\hat f$, and resample it with these weights.
-# They estimate $r$ by a histogram, so the points are sorted by density into *bins*, and each bin gives its share. That
-# cannot move or tilt the regions. So a first step, called *ADJUST*, corrects a Gaussian forecast's mean, scale and
-# correlation.
+# ```{prf:algorithm} HDR recalibration (Algorithms 3 and 4)
+# :label: alg-hdr
+#
+# To fit (Algorithm 3):
+#
+# 1. Correct the forecast by ADJUST, below.
+# 2. Find the HPD value of each held-out observation, and make a histogram of them. That is $r$.
+#
+# To sample at a new input (Algorithm 4):
+#
+# 3. Draw a large *pool* of points from the corrected forecast, and sort them by HPD value into the histogram's bins.
+# 4. Resample the pool, so that each bin gets the share that it had of the held-out observations.
+# ```
+#
+# Here it is by hand, for a forecast that is too wide. For a standard Gaussian the HPD value is a $\chi^2$ probability of
+# the squared distance.
+
+
+# %%
+def bin_of(points):
+    return (10 * chi2.cdf((points**2).sum(axis=1), 2)).astype(int).clip(max=9)
+
+
+y, pool = rng.normal(0, 0.6, (2000, 2)), rng.normal(size=(20_000, 2))
+weights = np.bincount(bin_of(y), minlength=10)[bin_of(pool)]
+by_hand = rng.choice(pool, 5000, p=weights / weights.sum())
+
+fitted = HDRRecalibrator(adjust=False, method="resample", bins=10).fit(y, independent)
+library = fitted.transform(independent[:50]).sample(100, 0)
+print(f"The spread is {y.std():.2f}: by hand {by_hand.std():.2f}, the library {library.std():.2f}")
+
+# %% [markdown]
+# Resampling cannot move or tilt the regions. So a first step, called *ADJUST*, corrects a Gaussian forecast's mean, scale
+# and correlation, by those of its held-out residuals.
+
+# %%
+y = rng.multivariate_normal([1, 0], [[4, 1.6], [1.6, 1]], size=2000)
+residuals = y - independent.mean
+
+adjusted = GaussianAdjuster().fit(y, independent).transform(independent[:1])
+print("by hand", residuals.mean(axis=0).round(1), np.cov(residuals.T).round(1).tolist())
+print("library", adjusted.mean[0].round(1), adjusted.cov[0].round(1).tolist())
 
 # %% tags=["hide-input"]
+chapter.figure("adjust", drawings.adjust())
 chapter.figure("repair", figures.repair(demo_rows))
 chapter.decide(claims.REPAIR, claims.PROPOSITIONS)
 chapter.quote(",", demo_rows=demo_rows)
 
 # %% [markdown]
+# ```{glue:figure} adjust
+# :name: fig-hdr-adjust
+# :alt: Four panels of one tilted cloud of points. A small circle off to one side is moved onto it, stretched, and tilted to fit.
+#
+# ADJUST moves the forecast's 90% region onto the held-out observations, which are simulated here.
+# ```
+#
 # ```{glue:figure} repair
 # :name: fig-hdr-repair
 # :alt: Two rows of three panels. In both the reliability curve ends on the diagonal, but only after adjustment do the resampled points lie along the observations.
@@ -114,7 +189,7 @@ chapter.quote(",", demo_rows=demo_rows)
 #
 # We check our implementation against each, on samples of {glue:text}`demo_rows` rows. The *error of chance* is the
 # error that a calibrated forecast would show on so few. It is larger after recalibration, whose rows are a finite
-# sample too.
+# sample too. All four hold, to within that error.
 #
 # ## Our repair: moving draws instead of choosing them
 #
@@ -128,6 +203,32 @@ chapter.quote(",", demo_rows=demo_rows)
 # noise. And it keeps each of its three steps only if cross-validation shows a gain, because one wild row can ruin a
 # scale. Last, we measure each held-out row's distance under an ADJUST that was fitted without that row, which the
 # published recipe does not do.
+#
+# Here is the radial step by hand. A sample at the forecast's $p$-quantile of distance moves to the held-out rows'
+# $p$-quantile.
+
+# %%
+y = rng.standard_t(5, (2000, 2))  # wider than the forecast, and with heavier tails
+samples = rng.normal(size=(20_000, 2))
+
+distance = np.linalg.norm(samples, axis=1, keepdims=True)
+moved = samples / distance * np.quantile(np.linalg.norm(y, axis=1), chi2.cdf(distance**2, 2))
+
+library = HDRRecalibrator(adjust=False).fit(y, independent).transform(independent[:1])
+for name, points in {"by hand": moved, "the library": library.sample(20_000, 0)[0]}.items():
+    print(f"{name}: 90% lie within {np.quantile(np.linalg.norm(points, axis=1), 0.9):.1f}")
+
+# %% tags=["hide-input"]
+chapter.figure("radial", drawings.radial())
+
+# %% [markdown]
+# ```{glue:figure} radial
+# :name: fig-hdr-radial
+# :alt: A few samples near the centre of a wide cloud of observations, each with an arrow pointing straight outward.
+#
+# Radial recalibration keeps each sample's direction and its rank in distance. So it can reach observations that the
+# forecast would never have drawn.
+# ```
 #
 # Here our whole recipe, ADJUST and then radial recalibration, repairs a forecast that is too narrow, and that takes two
 # correlated targets for independent.
@@ -335,6 +436,26 @@ chapter.finish(
 #   For a mixture, ours are ellipsoids around the moved components.
 #   The marginal method is judged on the contours of its own recalibrated density.
 #
+# ## Exercises
+#
+# **Exercise 1.** A Gaussian forecast is too narrow by a fifth in every direction. What share of observations does its 90% region
+# hold with one target? With 10, and with 100?
+
+# %% tags=["solution"]
+# The region ends at a χ² quantile of the squared distance, and that distance concentrates.
+for targets in (1, 10, 100):
+    print(f"{targets} targets: {chi2.cdf(0.8**2 * chi2.ppf(0.9, targets), targets):.1%}")
+
+# %% [markdown]
+# **Exercise 2.** For the same forecast, what share of observations lies beyond the farthest of 1,000 samples, and so out of the
+# reach of resampling? Why does radial recalibration not mind?
+
+# %% tags=["solution"]
+# The farthest sample lies near the 0.999 quantile. Moving samples needs none to lie out there.
+for targets in (1, 10, 100):
+    print(f"{targets} targets: {chi2.sf(0.8**2 * chi2.ppf(0.999, targets), targets):.1%}")
+
+# %% [markdown]
 # ## Verdicts
 #
 # [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.

@@ -13,12 +13,14 @@
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
+import torch
 
 from calibthesis import metrics
 from calibthesis.data.synthetic import four_noises
-from calibthesis.experiments.lbc import claims, dependence, figures, study
-from calibthesis.lbc import LbCRegressor
+from calibthesis.experiments.lbc import claims, dependence, drawings, figures, study
+from calibthesis.lbc import LbCRegressor, hinge_loss, width_loss
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_intervals
@@ -80,7 +82,47 @@ chapter.figure("losses", figures.losses())
 # $$ \begin{aligned} \sum_i w_i \big[ &(\tau - \delta_i^\alpha - r_i)_+ \\ &+ (\tau - \delta_i^\alpha + r_i)_+ \big]. \end{aligned} $$ (eq-lbc-hinge)
 #
 # A better mean puts more rows inside the intervals, which then narrow, which presses the mean again.
+
+# %% tags=["hide-input"]
+chapter.figure("two-steps", drawings.two_steps())
+
+# %% [markdown]
+# ```{glue:figure} two-steps
+# :name: fig-lbc-idea
+# :alt: Twice, a straight band over wavy points. Above, an arrow marks its width. Below, the points outside it are red, and arrows point from the line towards them.
 #
+# The two steps, on simulated data. Rows inside the band are content. Each row outside it pulls the prediction equally
+# hard, however far away it is.
+# ```
+#
+# Here is the alternation by hand, with one number in place of each network, and a sigmoid in place of the indicator. It
+# fits a 70% prediction interval to skewed noise.
+
+# %%
+y = torch.tensor(np.random.default_rng(0).exponential(size=1000))
+centre, width = torch.zeros(2, dtype=y.dtype, requires_grad=True) + 0.5
+
+
+def widths_loss(r, width):
+    covered = torch.sigmoid((width - r.abs()) / 0.05).mean()
+    return (0.7 - covered).abs() + 0.01 * ((width - r).abs() + (width + r).abs()).mean()
+
+
+def centre_loss(r, width):
+    return ((0.05 - width - r).relu() + (0.05 - width + r).relu()).mean()
+
+
+for _ in range(300):
+    width = width - 0.01 * torch.autograd.grad(widths_loss(y - centre.detach(), width), width)[0]
+    centre = centre - 0.05 * torch.autograd.grad(centre_loss(y - centre, width.detach()), centre)[0]
+
+r, ends, alpha = y - centre, width.expand(1000, 1), torch.tensor([0.7])
+library = width_loss(r, ends, ends, alpha, sharpness_weight=0.01, temperature=0.05)
+print(f"{centre:.2f} ± {width:.2f} covers {(r.abs() <= width).double().mean():.0%}")
+print(f"The width's loss by hand {widths_loss(r, width):.4f}, the library {library:.4f}")
+print(f"The hinge by hand {centre_loss(r, width):.4f}, the library {hinge_loss(r, ends, ends):.4f}")
+
+# %% [markdown]
 # Two things follow from the formulas. The indicator in {eq}`eq-lbc-width` has no gradient, and the other term only ever
 # narrows an interval, so **taken literally the widths collapse**. What we call *LbC* replaces the indicator by a
 # sigmoid. And {eq}`eq-lbc-hinge` is symmetric in $r$, so it cannot correct for skew. It is least when as many rows lie
@@ -257,7 +299,7 @@ chapter.quote(samples=samples)
 # :alt: LbC's error relative to the squared-error network's, for two sizes of sample from each of three tables.
 #
 # Averaged over these small samples, LbC and the ℓ2 network are equally accurate. Lines are 95% intervals, and lower is
-# better for LbC. The verdict below divides the other way, ℓ2's error by LbC's.
+# better for LbC. Its verdict divides the other way, ℓ2's error by LbC's.
 # ```
 #
 # ## Partial dependence, with intervals
@@ -294,9 +336,12 @@ chapter.finish(
 # The widths disagree throughout, so refit before reading meaning into the shape of a band.
 # ```
 #
+# The slides' readings of the curves hold for the most part: output falls with temperature, and charges rise ever faster with
+# age. But the fall is no steeper in the cold, and the band for pressure is no wider at low values.
+#
 # ## Where we differ from the source
 #
-# - The authors published no code, and we have seen only the slides. The networks, the sigmoid, $\lambda$, $\tau$ and
+# - We found no code by the authors, and have seen only the slides. The networks, the sigmoid, $\lambda$, $\tau$ and
 #   the weights $w_i \propto \delta_i$ are our choices, and so are the synthetic problems. A verdict here is about the
 #   method that the slides describe, filled in this way.
 # - $\lambda$, $\tau$ and the sigmoid's width are measured in units of the mean absolute residual. Otherwise whether a
@@ -305,6 +350,33 @@ chapter.finish(
 #   LbC does so on its forecast's pinball loss. Larger tables are sampled down to {glue:text}`max_rows` rows, except
 #   that the small samples are cut from whole tables.
 #
+# ## Exercises
+#
+# **Exercise 1.** With $\tau = 0$ and a fixed half-width $\delta$, which prediction minimises {eq}`eq-lbc-hinge` under exponential
+# noise of mean 1? What happens as $\delta$ goes to zero, and as it grows?
+
+# %% tags=["solution"]
+# The loss is least when as many rows lie above the band as below it. That is the median for a
+# narrow band, and drifts up the long tail for a wide one.
+y, centres = np.random.default_rng(0).exponential(size=(20_000, 1)), np.linspace(0, 3, 151)
+for delta in (0, 0.5, 2):
+    losses = (np.abs(y - centres) - delta).clip(0).mean(axis=0)
+    print(f"δ = {delta}: {centres[losses.argmin()]:.2f}")
+
+# %% [markdown]
+# **Exercise 2.** Show that the second term of {eq}`eq-lbc-width` is $2 \lambda \max(\delta, |r|)$. With the true indicator in the
+# first term, what is the gradient in $\delta$ when the interval covers too *little*?
+
+# %% tags=["solution"]
+# It is 2λ times the share of rows inside. That is positive, so descent narrows the interval further.
+r, width = torch.linspace(-1, 1, 100), torch.tensor(0.3, requires_grad=True)
+ends = width.expand(100, 1)
+loss = width_loss(r, ends, ends, torch.tensor([0.9]), sharpness_weight=0.1)
+print(
+    f"It covers 30% in place of 90%, and the gradient is {torch.autograd.grad(loss, width)[0]:.2f}."
+)
+
+# %% [markdown]
 # ## Verdicts
 #
 # [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.

@@ -12,14 +12,17 @@
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
+import numpy as np
+import torch
+from sklearn.linear_model import LinearRegression
 
 from calibthesis import metrics
 from calibthesis.data.synthetic import four_noises
-from calibthesis.experiments.quantile import claims, figures, study, theory
+from calibthesis.experiments.quantile import claims, drawings, figures, study, theory
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_intervals
-from calibthesis.quantile import MAQRRegressor
+from calibthesis.quantile import MAQRRegressor, interval_loss, pinball_loss
 
 chapter = Chapter("quantile")
 
@@ -42,7 +45,19 @@ group_period = chapter.parameters["group_period"]
 # ## Quantiles around any regressor
 #
 # Model-agnostic quantile regression (MAQR) starts from a point prediction $\hat f$ and trusts that nearby rows have
-# similar residuals.
+# similar residuals. If so, the quantile of $y$ at $x$ is $\hat f(x)$ plus the quantile of the residuals near $x$.
+
+# %% tags=["hide-input"]
+chapter.figure("neighbours", drawings.maqr())
+
+# %% [markdown]
+# ```{glue:figure} neighbours
+# :name: fig-maqr-idea
+# :alt: Above, points around a curve, with the residuals in a shaded strip drawn as vertical lines. Below, those residuals in rising order.
+#
+# MAQR at one input, on simulated data. Its neighbours' residuals, in order, are an estimate of the quantile function of
+# the noise there.
+# ```
 #
 # ```{prf:algorithm} MAQR (Algorithms 1 and 2)
 # :label: alg-maqr
@@ -55,6 +70,23 @@ group_period = chapter.parameters["group_period"]
 # 4. Fit any regressor $\hat g$ to those examples, and predict $\hat Q_p(x) = \hat f(x) + \hat g(x, p)$.
 # ```
 #
+# Without $\hat g$, which only smooths between the rows, that takes a few lines. We use the 39 nearest rows, and the level
+# $j / 40$, so that the 36th smallest residual is the 90% quantile.
+
+# %%
+rng = np.random.default_rng(0)
+x = rng.uniform(0, 4, (500, 1))
+y = rng.normal(x[:, 0], 0.1 + x[:, 0] / 4)
+
+line = LinearRegression().fit(x, y)
+residuals = y - line.predict(x)
+nearest = np.abs(x[:, 0] - 3).argsort()[:39]
+by_hand = line.predict([[3]])[0] + np.sort(residuals[nearest])[35]
+
+model = MAQRRegressor(LinearRegression(), n_neighbors=39, rescale=False, cv=None).fit(x, y)
+print(f"by hand {by_hand:.4f}, the library {model.predict_forecast([[3]]).quantile(0.9)[0, 0]:.4f}")
+
+# %% [markdown]
 # The weak point is the first step. A flexible $\hat f$ fits its own rows too well, so their residuals are smaller than
 # new ones. Our default takes them *out of fold*, each from a fit that did not see its row. It makes three smaller
 # changes. It divides each residual by the size that a second model predicts for it, so that rows of unlike noise can
@@ -99,15 +131,24 @@ chapter.figure("maqr", figure)
 gaps = chapter.study("theorem", theory.theorem_gaps, theorem_rows, range(seed, seed + samples))
 sweep = chapter.study("proposition", theory.proposition_2)
 chapter.study("interval_ends", theory.expected_interval_scores)
+chapter.figure("interval", drawings.interval_score())
 chapter.figure("results", figures.theory(sweep, gaps))
 chapter.decide(claims.THEORY)
 
 # %% [markdown]
+# ```{glue:figure} interval
+# :name: fig-interval-score
+# :alt: The interval score against the observation, for a narrow and a wide interval. Each is flat inside its interval and rises steeply outside.
+#
+# The score of two 80% prediction intervals. The narrow one is cheaper when it holds, and dearer when it misses. Moving an
+# end outward costs 1, and saves $2 / \alpha$ times the chance of a miss there, so it pays until that chance is $\alpha / 2$.
+# ```
+#
 # ```{glue:figure} results
 # :name: fig-quantile-results
 # :alt: Left, a loss with two sloping branches and one isolated zero between them. Right, a gap that keeps falling with more rows when the radius shrinks, and levels off when it is fixed.
 #
-# Proposition 2 and Theorem 1 hold on simulated data; the interval score is checked below. Left: the loss is zero at one
+# Proposition 2 and Theorem 1 hold on simulated data. Left: the loss is zero at one
 # isolated point, and jumps on either side of it. Right: a radius of $N^{-1/6}$ keeps improving, where a fixed one
 # stalls at its bias.
 # ```
@@ -281,6 +322,7 @@ batching = chapter.study(
 )
 headings = {"adversarial": "Random groups", "worst": "Worst tenth", "individual": "Individual"}
 table = overview(batching, headings | {"loss": "Pinball loss"})
+chapter.figure("batches", drawings.batches())
 chapter.table("batching", table.rename_axis("Batches"))
 chapter.decide(claims.BATCHING)
 chapter.finish(
@@ -290,6 +332,13 @@ chapter.finish(
 )
 
 # %% [markdown]
+# ```{glue:figure} batches
+# :name: fig-batches
+# :alt: The toy problem twice. One batch is scattered over the whole range, and the other fills one slice of it.
+#
+# Errors in different regions can cancel within a shuffled batch. They cannot within a grouped one.
+# ```
+#
 # ```{glue} batching
 # ```
 #
@@ -316,8 +365,7 @@ chapter.finish(
 # [benchmarks page](../benchmarks.md) has the method and the running times.
 #
 # *Auto*, as the tables call it, has a lower pinball loss than every boosting method on all five. It beats RealMLP, a
-# neural network with tuned defaults, on three, and cannot be told from it on fish and puma32h. It meets our target for
-# the worst table, and just misses that for the mean.
+# neural network with tuned defaults, on three, and cannot be told from it on fish and puma32h.
 #
 # Three errors lie far below chance, because of ties: the targets of abalone and compactiv are whole numbers, and
 # california's is capped. A quantile that equals many observations is right at a whole range of levels, so the error is
@@ -336,6 +384,29 @@ chapter.finish(
 #   together. In the study of dimensions its $\hat g$ is boosted trees, which are much faster.
 # - The paper also compares mPAIC, which the proposal does not describe; we leave it out.
 #
+# ## Exercises
+#
+# **Exercise 1.** Show that the interval score {eq}`eq-interval` is $2 / \alpha$ times the sum of two pinball losses, at the levels
+# $\alpha / 2$ and $1 - \alpha / 2$. Which levels does training on it therefore stress?
+
+# %% tags=["solution"]
+# The factor 2 / α grows without limit as α shrinks, so it stresses the tails.
+y, ends = torch.tensor([-2.0, 0.3, 4.0]), torch.tensor([-1.0, 1.0]).expand(3, 2)
+alpha, p = 0.2, torch.tensor([0.1, 0.9])
+both = 2 * pinball_loss(y, ends, p)  # which averages over the two levels
+print(f"{2 / alpha * both:.3f}, and the interval score is {interval_loss(y, ends, p):.3f}")
+
+# %% [markdown]
+# **Exercise 2.** The published MAQR gives the $j$-th of $m$ residuals the level $j / m$. With 10 neighbours, how often does a new
+# residual fall below its "90% quantile"? Work it out, and then simulate it.
+
+# %% tags=["solution"]
+# The new residual is equally likely to take each of 11 ranks, and 9 of them lie below the ninth.
+residuals = np.random.default_rng(0).normal(size=(100_000, 11))
+below = residuals[:, 10] < np.sort(residuals[:, :10])[:, 8]
+print(f"{below.mean():.1%} in simulation, and 9 / 11 is {9 / 11:.1%}.")
+
+# %% [markdown]
 # ## Verdicts
 #
 # [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
