@@ -14,36 +14,30 @@ from calibthesis import QuantileForecast, metrics
 from calibthesis.experiments.shared.splits import k_fold_splits
 from calibthesis.pipeline.trials import run_trials
 
-TABLES, FOLDS, SHUFFLES = ["yacht", "energy", "concrete", "airfoil"], [5, 10], 2
+TABLES, SHUFFLES = ["yacht", "energy", "concrete", "airfoil"], 2
 
 
-def judged(name, cv, seed):
+def judged(name, seed):
     """Every row is forecast once, by a model that was fitted on four fifths of the table."""
     X, y = table(name, 2000)
     quantiles = np.empty((len(y), len(LEVELS)))
     for train, test in k_fold_splits(X, 5, [1], seed):
-        quantiles[test] = auto(Task(X, y, train, train[:0], test, LEVELS, seed, 1), cv=cv)["Auto"]
+        quantiles[test] = auto(Task(X, y, train, train[:0], test, LEVELS, seed, 1))["Auto"]
     forecast = QuantileForecast(quantiles, LEVELS)
-    return len(y), metrics.coverage(y, forecast), metrics.check_score(y, forecast)
+    return len(y), metrics.coverage(y, forecast, 0.5), metrics.coverage(y, forecast)
 
 
 def main():
-    trials = {key: partial(judged, *key) for key in product(TABLES, FOLDS, range(SHUFFLES))}
+    trials = {key: partial(judged, *key) for key in product(TABLES, range(SHUFFLES))}
     outcomes, rows = run_trials(trials, "quantile coverage"), []
     for name in TABLES:
-        (size, default, score), (_, finer, finer_score) = (
-            np.mean([outcomes[name, cv, seed].result for seed in range(SHUFFLES)], axis=0)
-            for cv in FOLDS
-        )
-        rows.append(
-            {
-                "Table": f"{name}, {size:,.0f} rows",
-                "90% covers": f"{default:.3f}",
-                "With `cv=10`": f"{finer:.3f}",
-                "Check score, `cv=10` ÷ default": f"{finer_score / score:.3f}",
-            }
-        )
-    publish("quantile_coverage", [pd.DataFrame(rows)], ["scikit-learn", "torch"])
+        size, *held = np.mean([outcomes[name, seed].result for seed in range(SHUFFLES)], axis=0)
+        rows.append([f"{name}, {size:,.0f} rows", *(f"{share:.3f}" for share in held)])
+    publish(
+        "quantile_coverage",
+        [pd.DataFrame(rows, columns=["Table", "50% covers", "90% covers"])],
+        ["scikit-learn", "torch"],
+    )
 
 
 if __name__ == "__main__":

@@ -146,7 +146,7 @@ world = enumerable.World(0)
 winners, losers = world.pairs(pairs, "noisy", np.random.default_rng(0))
 old = world.reference
 
-figure, ax = plt.subplots(figsize=(5, 3))
+figure, ax = plt.subplots(figsize=(4.3, 3))
 for name, G in {"DPO": BetaMixture([0]), "Brier": BetaMixture([1])}.items():
     policy, path = world.start.clone().requires_grad_(), []
     optimiser = torch.optim.Adam([policy], 0.02)

@@ -1,6 +1,5 @@
 """Reads the book in Chromium, and in JupyterLab on loopback. Run it with ``make browser``."""
 
-import ast
 import json
 import re
 import subprocess
@@ -124,10 +123,11 @@ def test_a_slider_moves_its_figure_and_paper_gets_a_still_one(tab, name):
 @pytest.mark.parametrize("name", [name for name in PAGES if name.startswith("api/")])
 def test_the_copy_button_gives_code_and_a_name_leads_to_its_source(tab, name):
     load(tab, SITE / f"{name}.html")
-    examples = tab.locator(".doctest button.copybtn").evaluate_all("all => all.map(copyTargetText)")
-    assert examples
-    for example in examples:
-        ast.parse(example)
+    tab.evaluate("() => { document.execCommand = () => (window.copied = getSelection() + '') }")
+    tab.locator(".doctest button.copybtn").first.dispatch_event("click")
+    copied = tab.evaluate("copied")
+    assert "import" in copied
+    exec(copied, {})
     assert tab.locator("a[href*='_modules/calibthesis/']").count() > 0
 
 

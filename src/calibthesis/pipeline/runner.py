@@ -24,6 +24,7 @@ from calibthesis.pipeline.hardware import avx2_variables
 from calibthesis.pipeline.parameters import check_parameters
 from calibthesis.pipeline.store import MANIFEST, has_studies
 
+_SOLUTION_PROMPTS = {"code_prompt_show": "Show the solution", "code_prompt_hide": "Hide it"}
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _NOTICE = """```{{warning}}
 This is not the published run. It uses the `{}` profile{}. Its numbers, figures and verdicts are
@@ -102,13 +103,6 @@ def default_output(profile: str, is_changed: bool) -> Path:
 def read_notebook(name: str) -> NotebookNode:
     notebook = jupytext.read(project.notebook_path(name), fmt="py:percent")
     notebook.metadata = nbformat.from_dict({"kernelspec": _KERNEL})
-    for cell in notebook.cells:
-        if "solution" in cell.metadata.get("tags", []):
-            cell.metadata.tags.append("hide-cell")
-            cell.metadata.mystnb = {
-                f"code_prompt_{verb}": f"{verb.capitalize()} the solution"
-                for verb in ("show", "hide")
-            }
     return notebook
 
 
@@ -165,6 +159,8 @@ def _deterministic_json(notebook: NotebookNode) -> str:
         if "parameters" in tags:
             tags.append("remove-cell")
         cell.id, cell.metadata = f"cell-{number}", nbformat.from_dict({"tags": tags})
+        if "solution" in tags:
+            cell.metadata.tags, cell.metadata.mystnb = [*tags, "hide-cell"], _SOLUTION_PROMPTS
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
     return nbformat.writes(notebook) + "\n"

@@ -9,6 +9,8 @@ import pandas as pd
 import plotly.express as px
 from matplotlib.figure import Figure
 
+from calibthesis.plots._style import NARROW
+
 
 @dataclass(frozen=True)
 class Slider:
@@ -26,7 +28,7 @@ class Slider:
 
     def still(self) -> Figure:
         setting, curve, x, y = self.rows
-        figure, ax = plt.subplots(figsize=(4.6, 4))
+        figure, ax = plt.subplots(figsize=(NARROW, 4))
         for name, points in self.rows[self.rows[setting] == self.start].groupby(curve, sort=False):
             colour, style = self.styles[name]
             ax.plot(

@@ -12,6 +12,7 @@ PINK, SKY, INDIGO, WINE, GREY = "#CC79A7", "#56B4E9", "#332288", "#882255", "#77
 PALETTE = [BLUE, RED, GREEN, ORANGE, PINK, SKY, INDIGO, WINE, GREY]
 
 WIDTH = 8  # inches; the width of the book's text
+NARROW = 4.3  # inches; what a phone shows without scrolling
 DPI = 120
 
 

@@ -12,7 +12,17 @@ from calibthesis.experiments.shared.plotting import Colours, dot_plot, shade_mar
 from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.language import BetaMixture, preference_loss
 from calibthesis.pipeline.estimates import difference, level, ratio
-from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WIDTH
+from calibthesis.plots._style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INDIGO,
+    NARROW,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+)
 
 COLOURS = Colours({"Supervised": SKY, "SimPO": PINK, "IPO": INDIGO, "DPO": GREY})
 COLOURS |= {"Brier": ORANGE, "Learned": GREEN, "Behaviour": RED, "Reference": "black"}
@@ -25,7 +35,7 @@ def sentences(rows: pd.DataFrame) -> Figure:
         "entropy": "Entropy above the target's (nats)",
     }
     colours = Colours(zip(SENTENCE_SCORES, [BLUE] * 4 + [RED] * 2, strict=True))
-    figure, column = plt.subplots(3, figsize=(WIDTH * 0.8, 5.6))
+    figure, column = plt.subplots(3, figsize=(NARROW, 5.6))
     for ax, (metric, label) in zip(column, panels.items(), strict=True):
         dot_plot(
             ax, {m: {m: level(rows, metric, m)} for m in methods_in(rows, metric)}, colours, label
@@ -38,7 +48,7 @@ def sentences(rows: pd.DataFrame) -> Figure:
 
 
 def listed(rows: pd.DataFrame) -> Figure:
-    figure, column = plt.subplots(len(LABELS), figsize=(WIDTH * 0.8, 5.2), sharex=True)
+    figure, column = plt.subplots(len(LABELS), figsize=(NARROW, 5.2), sharex=True)
     for ax, labels in zip(column, LABELS, strict=True):
         part = rows[rows.dataset == labels]
         methods = [m for m in methods_in(part, "share") if m != "DPO"]
@@ -50,7 +60,7 @@ def listed(rows: pd.DataFrame) -> Figure:
 
 
 def steered(rows: pd.DataFrame) -> Figure:
-    figure, column = plt.subplots(2, figsize=(WIDTH * 0.65, 3.8))
+    figure, column = plt.subplots(2, figsize=(NARROW, 3.8))
     methods = methods_in(rows, "reward", ("Reference", *TEXT_METHODS))
     for ax, base in zip(column, ("DPO", "Supervised"), strict=True):
         ratios = {m: {m: ratio(rows, "reward", m, base)} for m in methods if m != base}
@@ -60,17 +70,17 @@ def steered(rows: pd.DataFrame) -> Figure:
 
 
 def correlations(rows: pd.DataFrame) -> Figure:
-    figure, ax = plt.subplots(figsize=(WIDTH * 0.65, 2.2))
+    figure, ax = plt.subplots(figsize=(NARROW, 2.2))
     clean = rows[rows.dataset == "clean"]
     found = {m: {m: level(clean, "correlation", m)} for m in methods_in(clean, "correlation")}
-    dot_plot(ax, found, COLOURS, "Correlation of the implied and the true reward")
+    dot_plot(ax, found, COLOURS, "Correlation with the true reward")
     shade_margin(ax, 1, 0.1)
     ax.set_xlim(right=1.01)
     return figure
 
 
 def gradient_weights(mixtures: pd.DataFrame) -> Figure:
-    figure, ax = plt.subplots(figsize=(WIDTH * 0.8, 3.2))
+    figure, ax = plt.subplots(figsize=(NARROW, 3.2))
     margins = torch.linspace(-6, 6, 121, requires_grad=True)
     scores = {"DPO": (BetaMixture([0]), "-"), "Brier": (BetaMixture([1]), "-")}
     for (name, weights), style in zip(mixtures.items(), ("--", "-.", ":"), strict=True):

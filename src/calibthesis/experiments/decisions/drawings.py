@@ -4,11 +4,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from calibthesis.plots._style import BLUE, RED
+from calibthesis.plots._style import BLUE, NARROW, RED
 
 
 def umbrella() -> Figure:
-    figure, ax = plt.subplots(figsize=(4.6, 3))
+    figure, ax = plt.subplots(figsize=(NARROW, 3))
     p = np.linspace(0, 1, 101)
     ax.plot(p, np.minimum(4 * p, 1 - p), color="0.85", linewidth=8)
     ax.plot(p, 4 * p, color=RED)

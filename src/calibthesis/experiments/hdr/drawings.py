@@ -10,7 +10,7 @@ from scipy.stats import chi2
 from calibthesis._checks import Array
 from calibthesis.experiments.hdr.measures import RHO, gaussian
 from calibthesis.pipeline.slider import Slider
-from calibthesis.plots._style import BLUE, GREY, RED
+from calibthesis.plots._style import BLUE, GREY, NARROW, RED
 
 
 def correlations() -> Slider:
@@ -32,7 +32,7 @@ def correlations() -> Slider:
 
 def adjust() -> Figure:
     """A forecast's 90% region after each step of ADJUST."""
-    figure, grid = plt.subplots(2, 2, figsize=(4.6, 4.8), sharex=True, sharey=True)
+    figure, grid = plt.subplots(2, 2, figsize=(NARROW, 4.8), sharex=True, sharey=True)
     y = gaussian(200, (1.5, 1), rho=RHO).sample(1, 0)[:, 0] * [1.5, 1]
     steps = {
         "The forecast": ([0, 0], 0.4 * np.eye(2)),
@@ -51,7 +51,7 @@ def adjust() -> Figure:
 
 def radial() -> Figure:
     """Samples of a narrow forecast, each moved along its ray to where observations lie."""
-    figure, ax = plt.subplots(figsize=(4.6, 3.8))
+    figure, ax = plt.subplots(figsize=(NARROW, 3.8))
     y, samples = (gaussian(n, std=std).sample(1, n)[:, 0] for n, std in ((300, 1), (14, 0.35)))
     distances = np.linalg.norm(samples, axis=1, keepdims=True)
     moved = np.quantile(np.linalg.norm(y, axis=1), chi2.cdf((distances / 0.35) ** 2, 2))

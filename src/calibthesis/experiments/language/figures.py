@@ -15,7 +15,7 @@ from calibthesis.experiments.language.methods import CLUSTERS, LEARNED, LOG, NUM
 from calibthesis.experiments.shared.plotting import Colours, dot_plot, group_rows, shade_margin
 from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.pipeline.estimates import Estimate, difference, level, ratio
-from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WINE
+from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, NARROW, ORANGE, PINK, RED, SKY, WINE
 
 COLOURS = Colours({LOG: GREY, CLUSTERS: BLUE, LEARNED: SKY, ORDINAL: BLUE, NUMBER_TOKEN: RED})
 COLOURS |= {"Shuffled clusters": PINK, "Label smoothing": ORANGE, "Diagonal": WINE, "Low rank": RED}
@@ -23,7 +23,7 @@ COLOURS |= {"Vector start": GREEN, "Vector start and clusters": INDIGO}
 NAMES = {"movie_reviews": "Film reviews", "speeches": "Speeches"}
 NAMES |= {"bakery": "Bakeries' demand", "rf1": "River flows"}
 SIZES = {"vocabulary": "Vocabulary", "steps": "Steps", "width": "Width"}
-GAIN, NARROW = "Gain over the log score (nats)", 5  # inches, so that a phone can show the text
+GAIN = "Gain over the log score (nats)"
 
 
 def pulls(words: Sequence[str], by_method: Mapping[str, Any]) -> Figure:
@@ -65,7 +65,7 @@ def speed(rows: pd.DataFrame, steps: int) -> Figure:
 def speed_ups(rows: pd.DataFrame) -> Figure:
     figure, ax = plt.subplots(figsize=(NARROW, 1.5))
     ratios = {f"In {u}": {CLUSTERS: ratio(rows, u, LOG, CLUSTERS)} for u in ("steps", "seconds")}
-    dot_plot(ax, ratios, COLOURS, "The log score's run ÷ the clusters', to the same loss")
+    dot_plot(ax, ratios, COLOURS, "The log score's run ÷ the clusters'")
     shade_margin(ax, 1, 0.2)
     return figure
 

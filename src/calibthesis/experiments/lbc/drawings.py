@@ -4,12 +4,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from calibthesis.plots._style import BLUE, GREY, RED
+from calibthesis.plots._style import BLUE, GREY, NARROW, RED
 
 
 def two_steps() -> Figure:
     """The widths fit a poor prediction, and then the rows outside them pull it."""
-    figure, (upper, lower) = plt.subplots(2, figsize=(4.6, 5), sharex=True, sharey=True)
+    figure, (upper, lower) = plt.subplots(2, figsize=(NARROW, 5), sharex=True, sharey=True)
     x = np.linspace(-1, 1, 40)
     y, prediction = np.random.default_rng(0).normal(np.sin(3 * x), 0.15), 0.8 * x
     residuals = y - prediction
@@ -28,5 +28,5 @@ def two_steps() -> Figure:
     pulls = 0.4 * np.sign(residuals[outside])
     scale: dict = {"angles": "xy", "scale_units": "xy", "scale": 1}
     lower.quiver(x[outside], prediction[outside], 0 * pulls, pulls, color=RED, **scale)
-    lower.set(title="Move the prediction towards the rest", xlabel="$x$")
+    lower.set(title="Move the prediction towards the rest", xlabel="$x$", xticks=[-1, 0, 1])
     return figure

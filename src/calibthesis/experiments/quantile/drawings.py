@@ -5,12 +5,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from calibthesis.data.synthetic import four_noises
-from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO
+from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, NARROW
 
 
 def maqr() -> Figure:
     """The residuals near one input, and the quantile function that they give."""
-    figure, (upper, lower) = plt.subplots(2, figsize=(4.6, 5.2))
+    figure, (upper, lower) = plt.subplots(2, figsize=(NARROW, 5.2))
     rng = np.random.default_rng(0)
     x = np.sort(rng.uniform(0, 4, 90))
     fitted, residuals = np.sin(x), rng.normal(0, 0.05 + 0.12 * x)
@@ -27,7 +27,7 @@ def maqr() -> Figure:
 
 
 def interval_score() -> Figure:
-    figure, ax = plt.subplots(figsize=(4.6, 2.8))
+    figure, ax = plt.subplots(figsize=(NARROW, 2.8))
     y = np.linspace(-3, 3, 241)
     for half_width, dashes in ((0.5, "-"), (1.5, "--")):
         score = 2 * half_width + 2 / 0.2 * (np.abs(y) - half_width).clip(0)
@@ -39,7 +39,7 @@ def interval_score() -> Figure:
 
 def batches() -> Figure:
     """One shuffled batch and one grouped batch of the toy problem."""
-    figure, column = plt.subplots(2, figsize=(4.6, 3.8), sharex=True)
+    figure, column = plt.subplots(2, figsize=(NARROW, 3.8), sharex=True)
     toy = four_noises(320, seed=0)
     x = toy.X.x.to_numpy()
     chosen = {"A shuffled batch": np.arange(64), "A grouped batch": np.argsort(x)[192:256]}

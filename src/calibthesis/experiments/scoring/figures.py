@@ -17,7 +17,7 @@ from calibthesis.experiments.shared.plotting import (
 from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.pipeline.estimates import ratio
 from calibthesis.pipeline.slider import Slider
-from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, RED, WIDTH, WINE
+from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, NARROW, ORANGE, RED, WIDTH, WINE
 from calibthesis.plots.scoring import plot_curvature, plot_utility
 from calibthesis.scoring import Brier, DecisionUtility, Shannon, Tsallis, savage_score
 
@@ -87,7 +87,7 @@ def convexity(rows: pd.DataFrame) -> Figure:
 
 
 def regrets(rows: pd.DataFrame, curvatures: pd.DataFrame) -> Figure:
-    figure, (top, bottom) = plt.subplots(2, figsize=(WIDTH * 0.8, 5.4))
+    figure, (top, bottom) = plt.subplots(2, figsize=(NARROW, 5.4))
     dot_plot(top, _against_log(rows), COLOURS, "The log score's regret ÷ this method's")
     shade_margin(top, 1, 0.2)
     top.set_xscale("log")
@@ -101,12 +101,12 @@ def regrets(rows: pd.DataFrame, curvatures: pd.DataFrame) -> Figure:
         title="Threshold", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1
     )
     bottom.axhline(1, color=GREY, linestyle=":")
-    figure.legend(*top.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.legend(*top.get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
 
 
 def real(linear: pd.DataFrame, network: pd.DataFrame) -> Figure:
-    figure, column = plt.subplots(2, figsize=(WIDTH * 0.8, 6.2), sharex=True, height_ratios=[3, 2])
+    figure, column = plt.subplots(2, figsize=(NARROW, 6.2), sharex=True, height_ratios=[3, 2])
     panels = {"Linear models": linear, "With a hidden layer": network}
     for ax, (title, rows) in zip(column, panels.items(), strict=True):
         groups = _against_log(rows)
@@ -115,29 +115,29 @@ def real(linear: pd.DataFrame, network: pd.DataFrame) -> Figure:
         shade_margin(ax, 1, 0.03)
         ax.set_title(title)
     column[0].set_xlabel("")
-    figure.legend(*column[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.legend(*column[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
 
 
 def transfer(rows: pd.DataFrame) -> Figure:
-    figure, ax = plt.subplots(figsize=(WIDTH * 0.65, 2.2))
+    figure, ax = plt.subplots(figsize=(NARROW, 2.2))
     groups = {**group_rows(rows), "All": rows}
     ratios = contrasts(groups, "cost", ["Other G"], "Learned G")
-    dot_plot(ax, ratios, COLOURS, "Cost with another task's score ÷ with its own")
+    dot_plot(ax, ratios, COLOURS, "Cost with another task's score ÷ its own")
     shade_margin(ax, 1, 0.03)
     return figure
 
 
 def from_data(rows: pd.DataFrame) -> Figure:
-    figure, ax = plt.subplots(figsize=(WIDTH * 0.65, 2.6))
+    figure, ax = plt.subplots(figsize=(NARROW, 2.6))
     methods = [method for method in methods_in(rows, "log_loss") if method != "Log"]
     ratios = {
         case.capitalize(): {method: ratio(part, "log_loss", "Log", method) for method in methods}
         for case, part in group_rows(rows, "case").items()
     }
-    dot_plot(ax, ratios, COLOURS, "The log score's test log loss ÷ this method's")
+    dot_plot(ax, ratios, COLOURS, "The log score's log loss ÷ this method's")
     shade_margin(ax, 1, 0.03)
-    figure.legend(loc="outside upper center", ncols=3)
+    figure.legend(loc="outside upper center", ncols=2)
     return figure
 
 

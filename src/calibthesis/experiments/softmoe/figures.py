@@ -21,9 +21,8 @@ from calibthesis.experiments.softmoe.comparisons import wide
 from calibthesis.experiments.softmoe.task import DENSE, LINEAR, SOFT_MOE
 from calibthesis.pipeline.estimates import level
 from calibthesis.pipeline.slider import Slider
-from calibthesis.plots._style import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, as_text
+from calibthesis.plots._style import BLUE, GREEN, GREY, NARROW, ORANGE, PINK, RED, SKY, as_text
 
-NARROW = 5.2  # inches, so that the text is legible on a phone
 COLOURS = Colours({SOFT_MOE: BLUE, "Smaller dense model": RED, "Text cut short": GREEN})
 COLOURS |= {"Tokens at random": GREY, "Tokens by attention": PINK}
 TASK_COLOURS = Colours({"Digits": SKY, "Rotated digits": ORANGE})
@@ -71,7 +70,7 @@ def calibration(rows: pd.DataFrame) -> Figure:
         upper,
         chances,
         {"Stated": GREY, "Happened": "black"},
-        "Chance that the greatest weight matters most",
+        "Chance that the greatest\nweight matters most",
     )
     dot_plot(lower, _by_task(groups, "error"), TASK_COLOURS, "Calibration error")
     renamed = {name: part.assign(method="any") for name, part in groups.items()}
@@ -86,7 +85,9 @@ def choices(rows: pd.DataFrame) -> Figure:
     figure, column = plt.subplots(2, figsize=(NARROW, 6), sharex=True)
     for ax, part in zip(column, ("experts", "tokens"), strict=True):
         groups = group_rows(rows[rows.metric == part], "method")
-        dot_plot(ax, _by_task(groups, part), TASK_COLOURS, f"Accuracy with a quarter of the {part}")
+        dot_plot(
+            ax, _by_task(groups, part), TASK_COLOURS, f"Accuracy with a quarter\nof the {part}"
+        )
         ax.xaxis.set_major_formatter(PercentFormatter(1, 0))
         ax.tick_params(labelbottom=True)
     column[0].legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
@@ -156,7 +157,7 @@ def pictures(rows: pd.DataFrame) -> Figure:
             ax.imshow(_square(expert.dispatch), "Blues", vmin=0, vmax=2, extent=extent)
             ink = _square(expert.pixels) / 255
             ax.imshow(np.stack([0 * ink, 0 * ink, 0 * ink, ink], 2), extent=extent)
-            ax.set_title(f"No. {expert.expert}: {expert.share:.0%}", fontsize=10)
+            ax.set_title(f"No. {expert.expert}: {expert.share:.0%}", fontsize=9)
             ax.axis("off")
     return figure
 
@@ -164,10 +165,10 @@ def pictures(rows: pd.DataFrame) -> Figure:
 def sentences(rows: pd.DataFrame) -> Figure:
     """The reviews in lines of text, with their kept tokens in bold."""
     figure, ax = plt.subplots(figsize=(NARROW, 1))
-    columns, line, words = 62, 0.0, ("negative", "positive")
+    columns, line, words = 51, 0.0, ("negative", "positive")
     for tokens in group_rows(rows, "example").values():
         label, answer = (words[tokens[name].iloc[0]] for name in ("label", "answer"))
-        ax.text(0, line, f"A {label} review, which the pruned model calls {answer}", size=10)
+        ax.text(0, line, f"A {label} review, which it calls {answer}", size=10)
         column, line = 0, line + 1.2
         for quoted, kept in zip(tokens.token, tokens.kept, strict=True):
             continues, text = quoted.startswith("'##"), quoted[1:-1].removeprefix("##")
