@@ -460,7 +460,7 @@ chapter.finish(
 # - Our models use {eq}`eq-softmoe-routing` as the proposal states it. The original paper normalises tokens and columns
 #   of $\Phi$ first, which is the library's default.
 # - The models are small, and their learning rates were set in pilot runs and not searched. The `full` profile trains
-#   them for longer, on longer reviews.
+#   them for longer, on longer reviews. For harder pictures, put `fashion_mnist` in the place of `mnist` in `datasets`.
 # - The proposal's remarks on stability and on accuracy at large scale are quoted from other work, and are not tested
 #   here.
 #

@@ -119,7 +119,7 @@ def test_details_are_folded_and_still_counted():
     (shown,), (folded,) = page("div", recursive=False), page.select("details:not([open]) .claim")
     assert "Supported: A headline" in shown.text
     assert "Small: <b>A detail</b>" in folded.text
-    assert page.summary.text == "Details: 1 small"
+    assert page.select_one(".claim-details > summary").text == "Details: 1 small"
     counts = verdicts.documents(records)["verdicts"]
     assert [counts[verdict] for verdict in verdicts.VERDICTS] == [1, 1, 0, 0, 0]
 

@@ -1,4 +1,5 @@
 import hashlib
+import io
 import zipfile
 
 import numpy as np
@@ -10,6 +11,7 @@ from calibthesis._files import write_atomically
 from calibthesis.data.catalogue import File, Record, catalogue
 from calibthesis.data.fetch import DataError, fetch
 from calibthesis.data.synthetic import four_noises
+from calibthesis.data.text import load_documents
 from calibthesis.experiments.shared.splits import random_split
 from calibthesis.pipeline import project
 
@@ -71,6 +73,26 @@ def test_wheels_come_through_pip_and_are_checked(tmp_path, monkeypatch):
     with pytest.raises(DataError, match="corrupt"):
         get("toy/toy.csv", {"requirement": "toy==1.0", "sha256": "0" * 64})
     assert get("toy/toy.csv", {"requirement": "toy==1.0", "sha256": digest}) == CONTENT
+    pin, whole = {"requirement": "toy==1.0", "sha256": digest}, File(wheel.name, digest)
+    assert fetch(Record("toy", "", "", "", [whole], [], [], pin), whole) == wheel.read_bytes()
+
+
+def test_documents_are_read_out_of_a_wheel(monkeypatch):
+    header = 'msgid ""\nmsgstr ""\n"Language: any\\n"\n\n'
+    messages = 'msgid "Yes"\nmsgstr "Ja"\n\nmsgid "Long"\nmsgstr ""\n"Sehr "\n"lang"\n'
+    files = {
+        "toy/speeches/1790.txt": "Fellow citizens",
+        "toy/notes.txt": "Not a speech",
+        "toy/locale/de/toy.po": header + messages,
+        "toy/locale/de_AT/toy.po": header + messages + '\nmsgid "Hi"\nmsgstr "Grüß Gott"\n',
+        "toy/locale/en/toy.po": header + 'msgid "No"\nmsgstr "No"\n',
+    }
+    with zipfile.ZipFile(wheel := io.BytesIO(), "w") as archive:
+        for path, content in files.items():
+            archive.writestr(path, content)
+    monkeypatch.setattr("calibthesis.data.text.fetch", lambda *_: wheel.getvalue())
+    assert list(load_documents("speeches").text) == ["Fellow citizens"]
+    assert sorted(load_documents("translations").text) == ["Grüß Gott", "Ja\nSehr lang"]
 
 
 @pytest.mark.parametrize("chapter", project.chapters())
@@ -84,7 +106,8 @@ def test_the_default_profile_needs_only_the_package_index(chapter):
 
 def test_every_data_set_is_read_by_a_chapter_or_a_frozen_stage():
     read = {d for c in project.chapters() for d in project.datasets(project.parameters(c, "full"))}
-    scripts = "".join(p.read_text("utf-8") for p in project.sources().glob("benchmarks/*.py"))
+    files = [*project.sources().glob("benchmarks/*.py"), project.notebook_path("softmoe")]
+    scripts = "".join(file.read_text("utf-8") for file in files)
     assert [name for name in catalogue().keys() - read if f'"{name}"' not in scripts] == []
 
 

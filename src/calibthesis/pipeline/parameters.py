@@ -9,7 +9,7 @@ from calibthesis.pipeline import project
 
 _REPLICATES = re.compile(r"(\w+_)?(samples|folds|worlds|seeds)|periods|blocks|searches|bakeries")
 # Claims compare the ends of these grids.
-_GRIDS = re.compile(r"sharpness_weights|theorem_rows|betas|sizes|sweep\.\w+")
+_GRIDS = re.compile(r"sharpness_weights|theorem_rows|betas|sweep\.\w+")
 _TUPLES = ("sine_sizes", "cost_size", "demand_datasets", "likelihood_datasets")
 _AT_MOST = {"sharpness_weights": 1}
 _SUBSETS = {"variant_datasets": "datasets"}

@@ -34,7 +34,9 @@ class Knowledge(NamedTuple):
 def study_text(sample: Sample) -> Knowledge:
     text, options = (sample.train, len(sample.words)), {"random_state": sample.seed}
     return Knowledge(
-        sample.counts, corpus_vectors(*text, **options), corpus_utility(*text, **options)
+        sample.counts,
+        corpus_vectors(*text, **options),
+        corpus_utility(*text, **options),  # type: ignore[arg-type]
     )
 
 

@@ -56,7 +56,9 @@ class Protocol:
         tokens = setting.pretrained or setting.vocabulary, setting.context
         read = partial(text_corpus, name, self.documents, *tokens)
         return run_one(
-            run, "text", partial(series_corpus, name, *tokens) if name in SERIES else read
+            run,
+            "text",
+            partial(series_corpus, name, *tokens) if name in SERIES else read,  # type: ignore[arg-type]
         )
 
     def _trainings(

@@ -33,7 +33,7 @@ def layer() -> Figure:
     figure, ax = plt.subplots(figsize=(NARROW, 3.8))
     logits = np.array([[2, 0, -1], [1, 0.5, 0.3], [-1, 1.6, 0.4], [-0.5, 2, 0]])
     dispatch, combine = (np.exp(logits) / np.exp(logits).sum(k, keepdims=True) for k in (0, 1))
-    tokens, experts, skipped = np.arange(4), np.arange(3) + 0.5, combine.sum(0).argmin()
+    tokens, experts, skipped = range(4), np.arange(3) + 0.5, combine.sum(0).argmin()
 
     def box(x: float, y: float, text: str, colour: str) -> None:
         style = {"boxstyle": "round,pad=0.45", "facecolor": "white", "edgecolor": colour}

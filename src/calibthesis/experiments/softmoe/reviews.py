@@ -79,7 +79,8 @@ class Reviews(Task):
         return super().pruner(model).set_params(rule="cascade", first_k=self.kept[1])
 
     def shortcuts(self, models: Models, seed: int) -> Mapping[str, Mapping[int, Classify]]:
-        smaller = {0: models[LINEAR], self.shallow_layers: partial(classify, models[SHALLOW])}
+        shallow = partial(classify, models[SHALLOW])
+        smaller: dict[int, Classify] = {0: models[LINEAR], self.shallow_layers: shallow}
         return {"Smaller dense model": smaller, **self.fewer_tokens(models[DENSE], seed)}
 
     def fewer_tokens(self, encoder: nn.Module, seed: int) -> dict[str, dict[int, Classify]]:

@@ -140,7 +140,7 @@ def compare(run: Run, tasks: Mapping[str, Task], seed: int, device: str) -> dict
     """The tables ``scores``, with a block of test rows as the replicate, and ``certificates``."""
     models = trained(run, tasks, seed, device)
     splits = {name: task.split(seed) for name, task in tasks.items()}
-    trials = {}
+    trials: dict[tuple[str, str], partial] = {}
     for name, task in reversed([*tasks.items()]):
         pruner, rows = task.pruner(models[name].pop(SOFT_MOE)), splits[name].calibration
         trials[name, "pruner"] = partial(fit_pruner, task, pruner, rows, device)
