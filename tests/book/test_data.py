@@ -1,5 +1,6 @@
 import hashlib
 import io
+import re
 import zipfile
 
 import numpy as np
@@ -108,7 +109,7 @@ def test_every_data_set_is_read_by_a_chapter_or_a_frozen_stage():
     read = {d for c in project.chapters() for d in project.datasets(project.parameters(c, "full"))}
     files = [*project.sources().glob("benchmarks/*.py"), project.notebook_path("softmoe")]
     scripts = "".join(file.read_text("utf-8") for file in files)
-    assert [name for name in catalogue().keys() - read if f'"{name}"' not in scripts] == []
+    assert catalogue().keys() - read <= set(re.findall(r'(?<=["`])\w+(?=["`])', scripts))
 
 
 def test_the_toy_problems_truth_is_true():
