@@ -7,8 +7,8 @@
 # probabilities, and [each one gives a proper score](scoring.ipynb) $S_G$.
 #
 # Both can be built. Proper scores of sentences train a model towards the right distribution, and the usual loss for
-# preferences turns out to be one proper score of a family whose shape can be learned. Learning it pays when clear pairs
-# are mislabelled, and otherwise gains nothing that matters. A utility that encodes the wanted behaviour does no better than plain
+# preferences turns out to be one proper score of a family whose shape can be learned. The learned score beats the usual one when clear
+# pairs are mislabelled, as Brier's score does with no learning, and otherwise gains nothing that matters. A utility that encodes the wanted behaviour does no better than plain
 # imitation, and both do worse than the usual loss.
 
 # %% tags=["hide-cell"]
@@ -73,12 +73,14 @@ tuning = chapter.parameters["tuning"]
 #
 # $$ S(P, y) = 2\, \mathbb{E}\, k(X, y) - \mathbb{E}\, k(X, X'). $$ (alignment-eq-kernel)
 #
+# Our kernel falls exponentially with the number of places at which two sentences differ.
+#
 # Each has a tempting simplification that is not proper: to average over tokens instead of summing, and to drop the
 # kernel's second term. We train the reference towards {glue:text}`pairs` sentences from an aligned policy, $\pi_2$,
 # under each. The kernel score is computed exactly, as only so small a language allows, and also from samples. Gradients
 # from samples are noisy, so they get a fifth of the learning rate and three times the steps. We measure the distance from
-# the target by the *total variation*, the share of probability that lies on the wrong sentences. We allow a score a
-# quarter of the distance at the start, and say that it works if it leaves less.
+# the target by the *total variation*, the share of probability that lies on the wrong sentences. A score passes if
+# training cuts that distance to a quarter or less.
 
 # %% tags=["hide-input"]
 imitated = chapter.study("sentences", study.sentences, sentence_worlds, pairs, sentence_steps, seed)
@@ -123,8 +125,8 @@ chapter.quote(
 # $$ \ell(m) = -S_G\big(\sigma(m),\, \text{first}\big). $$ (alignment-eq-family)
 #
 # Each pair is stored with its winner first, so the outcome that we score is always “first”. Had the other response won,
-# the pair would be stored reversed, with the forecast $1 - q$. The loss is least at the true probability only if
-# $G(q) = G(1 - q)$, and `preference_loss` makes every $G$ symmetric. `BetaMixture` is a family of them, set by its
+# the pair would be stored reversed, with the forecast $1 - q$. The loss is least at the true probability if
+# $G(q) = G(1 - q)$, so `preference_loss` makes every $G$ symmetric. `BetaMixture` is a family of them, set by its
 # curvature,
 #
 # $$ G''(q) = \sum_\alpha w_\alpha\, 4^\alpha \big(q (1 - q)\big)^{\alpha - 1}, $$ (alignment-eq-mixture)
@@ -183,7 +185,7 @@ chapter.figure("paths", figure)
 # |---|---|
 # | Supervised | The log loss of the winners alone |
 # | SimPO {cite:p}`meng2024simpo` | DPO's, with no reference policy, and divided by length |
-# | IPO {cite:p}`azar2023general` | $(h - 1 / 2\beta)^2$, where $h$ is the winner's $\log (\pi / \pi_0)$ per token less the loser's, as in the library TRL |
+# | IPO {cite:p}`azar2023general` | $(h - 1 / (2\beta))^2$, where $h$ is the winner's $\log (\pi / \pi_0)$ per token less the loser's, as in the library TRL |
 #
 # In each of {glue:text}`worlds` worlds, {glue:text}`pairs` pairs are drawn from $\pi_0$, and the first of each wins
 # with probability $\sigma(r(y_1) - r(y_2))$. These labels are *clean*. For *noisy* ones we then swap {glue:text}`noise`
@@ -219,8 +221,8 @@ chapter.quote(
 # :name: alignment-fig-listed
 # :alt: The share of the possible gain in reward for five methods, less DPO's, with clean, noisy and outlying labels.
 #
-# In the toy language the other proper scores beat DPO only when the clearest pairs are mislabelled. SimPO is much
-# worse throughout. Lines are 95% intervals, and grey marks changes too small to matter.
+# In the toy language the other proper scores beat DPO by enough to matter only when the clearest pairs are mislabelled. SimPO is much
+# worse throughout. Supervised tuning stops far short of the others' KL. Lines are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
 # With clean labels DPO takes {glue:text}`dpo_clean` of the possible gain, so no score could beat it by enough to matter.
@@ -278,6 +280,8 @@ chapter.quote(".0%", labeller=checks.labeller[0], judge=checks.judge[0])
 ratings = {name: level(steered, "reward", name) for name in steered.method.unique()}
 chapter.quote(
     ".2f",
+    dpo_kl=level(steered, "kl", "DPO").mean,
+    supervised_kl=level(steered, "kl", "Supervised").mean,
     before=checks.before[0],
     after=checks.after[0],
     **{f"{name.lower()}_rating": rating.mean for name, rating in ratings.items()},
@@ -324,18 +328,20 @@ chapter.quote(
 # $$ G(p) = \sum_i p_i \log p_i + \lambda\, (v \cdot p)^2. $$ (alignment-eq-behaviour)
 #
 # In the library this is `ConvexSum(Shannon(), Quadratic.from_factor(v[:, None]))`. Its score is the log score, less
-# $\lambda$ times the squared error in the expected merit. We sum it along the winning responses, as in
+# $\lambda$ times the squared error in the expected merit, plus a term that the forecast does not affect. We sum it along the winning responses, as in
 # {eq}`alignment-eq-sum`, and search $\lambda$ in place of $\beta$. It is still proper, so it aims at the winners' own
 # distribution. But it tells a limited model what to copy first.
 #
 # Its natural rival is supervised tuning, which is the case $\lambda = 0$, and which unlike the merits never sees a
-# loser. Both are scaled to the same KL as the rest, so we judge the direction in which they move the policy, and not
+# loser. Both are scaled to the same KL as the rest on the training responses, so we judge the direction in which they move the policy, and not
 # the place where they would stop.
 #
 # The merits add nothing that matters: the rating is {glue:text}`behaviour_rating` with them and
 # {glue:text}`supervised_rating` without ({numref}`alignment-fig-steered`). The experiment could have shown a gain, since DPO's
-# {glue:text}`dpo_rating` stands clear of both. A likely reason is propriety itself. Whatever its utility, a proper score of
-# the winners aims at the winners, while a loss on pairs can aim beyond them.
+# {glue:text}`dpo_rating` stands clear of both, though on new prompts it also strays a little further, by {glue:text}`dpo_kl`
+# nats against {glue:text}`supervised_kl`. A likely reason is propriety itself. Whatever its utility, a proper score of the
+# winners aims at the winners, while a loss on pairs can aim beyond them. Indeed {eq}`alignment-eq-behaviour` is the same for
+# $-v$ as for $v$: it says what to get right, and not which way to go.
 #
 # (alignment-agreement)=
 # ## Does the learned utility agree with the data?
@@ -382,10 +388,10 @@ chapter.finish(
 # ## Human preferences
 #
 # We also tune the adapter on two sets of pairs that people judged: which of two replies is less harmful
-# (`hh_harmless`), and which answers an instruction better (`pandalm`). No wheel ships them, so the table is the stored
-# result of a frozen stage. Some of that text is offensive, and none is ever shown.
+# (`hh_harmless`), and which answers an instruction better (`pandalm`). They need a separate download, so the table is
+# a [stored run](../benchmarks.md). Some of that text is offensive, and none is ever shown.
 #
-# The frozen model reads the last 16 tokens of a prompt and the first 24 of a response. There is no supervised stage. We
+# The model reads the last 16 tokens of a prompt and the first 24 of a response. There is no supervised stage. We
 # choose the settings on two fifths of the prompts. The rest are cut into five folds, and each is tested once.
 # *Agreement* is how often the implied reward orders a pair as the people did.
 #
@@ -440,7 +446,8 @@ print(f"The log odds of 0.8 are {np.log(0.8 / 0.2):.2f}.")
 # %% [markdown]
 # ## Verdicts
 #
-# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided. The quantities in a ratio are
+# geometric means.
 #
 # ```{glue} claims
 # ```

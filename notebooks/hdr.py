@@ -458,7 +458,8 @@ for targets in (1, 10, 100):
 # %% [markdown]
 # ## Verdicts
 #
-# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided. The quantities in a ratio are
+# geometric means.
 #
 # ```{glue} claims
 # ```

@@ -578,7 +578,8 @@ for name, loss in losses.items():
 # %% [markdown]
 # ## Verdicts
 #
-# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided. The quantities in a ratio are
+# geometric means.
 #
 # ```{glue} claims
 # ```

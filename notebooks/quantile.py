@@ -409,7 +409,8 @@ print(f"{below.mean():.1%} in simulation, and 9 / 11 is {9 / 11:.1%}.")
 # %% [markdown]
 # ## Verdicts
 #
-# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided. The quantities in a ratio are
+# geometric means.
 #
 # ```{glue} claims
 # ```

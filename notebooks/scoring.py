@@ -6,9 +6,9 @@
 # It conjectures that the best function differs by task and can be learned, and leaves the algorithm open. This chapter
 # supplies one, and tests the conjecture.
 #
-# The conjecture holds for a model too simple for its data. On real tasks a linear model trained on the log score costs
+# The conjecture holds for a model too simple for its data, clearly in simulation and narrowly on real data. On real tasks a linear model trained on the log score costs
 # {glue:text}`saving` more than one trained on a learned score, and {glue:text}`written_saving` more than one trained on a
-# score that is simply written down from the costs. Each task wants a score of its own. The gain mostly vanishes once the model has a hidden layer, and a score learned from
+# score that is simply written down from the costs. Each task wants a score of its own. The learned score's gain vanishes once the model has a hidden layer, and a score learned from
 # clean data alone, with no task in view, does not beat the log score.
 
 # %% tags=["hide-cell"]
@@ -87,7 +87,7 @@ chapter.figure("scoring-savage", figures.tangents())
 # ```
 #
 # Differentiating {eq}`eq-scoring-savage` gives $\nabla_p S = \nabla^2 G(p)\,(e_y - p)$. So every proper score pulls the
-# forecast towards the outcome, and the curvature says only *how hard*. Shannon's utility attends most to forecasts near
+# forecast towards the outcome, and with two classes the curvature says only *how hard*. Shannon's utility attends most to forecasts near
 # 0 and 1. A decision attends only to those near its threshold.
 #
 # Here is {eq}`eq-scoring-savage` by hand, with autograd for the tangent. Given Shannon's utility it returns $\log p_y$, and
@@ -117,7 +117,7 @@ chapter.slider("exponents", figures.exponents())
 # :alt: A convex utility over the probability of class 1, with a rising score if class 1 occurs and a falling one if class 0 does.
 #
 # Bend the utility, and its score follows. This is Tsallis's family, scaled to one depth. Exponent 1 is the log score, which
-# punishes a confident mistake without limit, and 2 is Brier's. Greater ones forgive more.
+# punishes a confident mistake without limit, and 2 is Brier's. Greater ones are flat in the middle, and attend only to the ends.
 # ```
 #
 # (scoring-families)=
@@ -135,7 +135,7 @@ chapter.slider("exponents", figures.exponents())
 # | `ConvexSum` | $\sum_i w_i G_i(p)$ | Eq. 3.20 |
 # | `ICNN` | a smooth input-convex network {cite:p}`amos2017input` | Eq. 3.21 |
 #
-# Each is convex whatever values its parameters take, and `ProperLoss(G)` turns it, or any convex function of your own,
+# The library keeps each one's parameters where it is convex, with weights positive, however they are trained, and `ProperLoss(G)` turns it, or any convex function of your own,
 # into a replacement for `nn.CrossEntropyLoss`. When in doubt about a loss, ask `find_counterexample` for a lie that
 # pays. It finds one against class weights:
 
@@ -241,8 +241,8 @@ chapter.quote(",", folds=folds, rows=rows, width=width, samples=samples, decays=
 #
 # Fit $\theta$ to the cross-entropy. Then repeat:
 #
-# 1. Rescale $G_\phi$ so that its mean at the training labels, less its value at their mean, equals Shannon's. Otherwise
-#    $G$ could win just by growing, which weakens the weight decay.
+# 1. Rescale $G_\phi$ so that $\overline{G(e_y)} - G(\bar p)$ is the entropy of the class frequencies $\bar p$, as it is for
+#    Shannon's utility. Otherwise $G$ could win just by growing, which weakens the weight decay.
 # 2. Refit $\theta$ to the loss of $G_\phi$, with a few steps of L-BFGS.
 # 3. Solve $\nabla_\theta^2 L \; v = \nabla_\theta V$ by conjugate gradients.
 # 4. Move $\phi$ along $\nabla_\phi V = -\nabla_\phi (v \cdot \nabla_\theta L)$, by Adam.
@@ -310,8 +310,7 @@ chapter.figure("fan", figure)
 squares, learned = chapter.study("squares", study.squares, samples, grid_side, **protocol)
 chapter.figure("regrets", figures.regrets(squares, learned))
 chapter.decide(claims.FAN)
-fans, logistic = (squares[squares.dataset == truth] for truth in ("fan", "logistic"))
-chapter.quote(".1f", needless=ratio(logistic, "cost", "Learned G", "Log").mean)
+fans = squares[squares.dataset == "fan"]
 errors = {name: level(fans, "calibration_error", name).mean for name in ("Log", "Learned G")}
 chapter.quote(".3f", fan_log_error=errors["Log"], fan_learned_error=errors["Learned G"])
 
@@ -330,8 +329,7 @@ chapter.quote(".3f", fan_log_error=errors["Log"], fan_learned_error=errors["Lear
 # Shannon's. Moving a threshold cannot match the learned score, since it cannot turn a contour.
 #
 # There is a price. The calibration error on the fan rises from {glue:text}`fan_log_error` to
-# {glue:text}`fan_learned_error`. And on the logistic truth, where there is nothing to trade, the learned score has
-# {glue:text}`needless` times the log score's regret.
+# {glue:text}`fan_learned_error`. And on the logistic truth, where there is nothing to trade, the learned score gains nothing.
 #
 # ## Real tasks
 #
@@ -378,7 +376,7 @@ chapter.table("price", overview(real, {"log_loss": "Log loss"} | calibration))
 # ```
 #
 # The log score costs {glue:text}`saving` more than the learned score, and {glue:text}`written_saving` more than the written
-# one. Against class weights, the usual remedy for unequal costs, that figure is {glue:text}`weighted_saving`.
+# one. It costs {glue:text}`weighted_saving` more than class weighting, the usual remedy for unequal costs.
 #
 # Both scores' savings are clear of zero, but close to the *margin*, the smallest change that would matter. Every row of
 # the tables is already tested, so more folds would not settle on which side of it they lie. Read *supported* and *small*
@@ -398,7 +396,7 @@ chapter.table("price", overview(real, {"log_loss": "Log loss"} | calibration))
 # A model that can fit its data has less to trade. In the networks, the log score costs
 # {glue:text}`network_ratio` times as much as the learned one, which is no difference that matters.
 #
-# As on the fan, better decisions come with worse probabilities. Use a tailored score's forecasts for its own decision,
+# As on the fan, better decisions come with worse probabilities on average. Use a tailored score's forecasts for its own decision,
 # and for nothing else.
 #
 # ```{glue} price
@@ -498,7 +496,8 @@ print(f"The implicit gradient is {implicit:.4f}, and the exact one {exact:.4f}."
 # %% [markdown]
 # ## Verdicts
 #
-# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided. The quantities in a ratio are
+# geometric means.
 #
 # ```{glue} claims
 # ```

@@ -495,7 +495,8 @@ for speed_up in (1, 4):
 # %% [markdown]
 # ## Verdicts
 #
-# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided.
+# [The claims page](../claims.md#how-a-claim-is-decided) explains how each is decided. The quantities in a ratio are
+# geometric means.
 #
 # ```{glue} claims
 # ```
