@@ -7,9 +7,10 @@
 #
 # For small models the first half is right. Scoring the true token's *cluster*, as well as the token, lowers a small
 # transformer's test loss from {glue:text}`log_loss` to {glue:text}`cluster_loss` nats a token. It reaches the log
-# score's final loss {glue:text}`seconds_ratio` times as fast by the clock. **The gain fades as training goes on:** it is
-# {glue:text}`gain_shortest` nats in our shortest run and {glue:text}`gain_longest` in our longest, which is still tiny by
-# the standards of language models. Learning the score's weights adds little, and weighting informative tokens does harm.
+# score's final loss {glue:text}`seconds_ratio` times as fast by the clock. **The gain fades with scale:** it falls from
+# {glue:text}`gain_usual` nats to {glue:text}`gain_longest` in our longest run, and to {glue:text}`gain_widest` in our widest
+# model, both of which are still tiny. It needs a large vocabulary, and for a pretrained model it is only
+# {glue:text}`tuned_gain`. Learning the score's weights adds little, and weighting informative tokens does harm.
 
 # %% tags=["hide-cell"]
 from dataclasses import replace
@@ -173,7 +174,7 @@ chapter.quote(",", **{k: size[k] for k in ("width", "layers", "steps", "vocabula
 chapter.quote(",", tokens=size["steps"] * window, learning_runs=learning_runs)
 gain = {name: difference(scratch, "loss", LOG, name) for name in [*rivals, LEARNED]}
 chapter.quote(
-    ".2f",
+    ".3f",
     log_loss=level(scratch, "loss", LOG).mean,
     cluster_loss=level(scratch, "loss", CLUSTERS).mean,
     gain=gain[CLUSTERS].mean,
@@ -186,14 +187,14 @@ chapter.quote(
 # %% [markdown]
 # ```{glue:figure} texts
 # :name: language-fig-texts
-# :alt: For film reviews and speeches, each method's gain in test loss over the log score. The clusters and the vector start gain much, the two together most, and shuffled clusters and label smoothing little.
+# :alt: For film reviews and speeches, each method's gain in test loss over the log score. The clusters and the vector start gain much, the two together most, and shuffled clusters and label smoothing less.
 #
 # The clusters lower the test loss on both texts, and add to what a start from the same vectors gives. Further right is
 # better. Lines are 95% intervals, and grey marks changes too small to matter.
 # ```
 #
 # The clusters gain {glue:text}`gain` nats. Shuffled clusters gain {glue:text}`shuffled_gain` and label smoothing
-# {glue:text}`smoothing_gain`, so it is the knowledge of which tokens are alike that helps. That knowledge can also be
+# {glue:text}`smoothing_gain`, so most of the gain is the knowledge of which tokens are alike. That knowledge can also be
 # put in the starting weights, where it gains {glue:text}`start_gain`. The two together gain {glue:text}`both_gain`, so
 # for a new model, do both. `corpus_vectors` gives the vectors.
 #
@@ -293,7 +294,7 @@ chapter.quote(".3f", learning_gain=difference(scratch, "loss", CLUSTERS, LEARNED
 # ```
 #
 # On new seeds, the learned weights gain {glue:text}`learning_gain` nats over equal ones,
-# for {glue:text}`learning_runs` further runs of training.
+# for {glue:text}`learning_runs` further runs of training. On both texts the search favours the finest clusters.
 #
 # ```{glue:figure} learning
 # :name: language-fig-learning
@@ -342,21 +343,22 @@ ends = {
     "gain_widest": f"width {max(sweep['width'])}",
     "gain_usual": "usual",
 }
-chapter.quote(".2f", **{key: level(gains, "gain", name).mean for key, name in ends.items()})
+chapter.quote(".3f", **{key: level(gains, "gain", name).mean for key, name in ends.items()})
 chapter.quote(",", fewest=min(sweep["vocabulary"]), longest=max(sweep["steps"]) * window)
 
 # %% [markdown]
 # ```{glue:figure} map
 # :name: language-fig-map
-# :alt: Three panels of the clusters' gain, against the vocabulary, the number of steps and the width. It rises with the vocabulary, and falls with the steps.
+# :alt: Three panels of the clusters' gain, against the vocabulary, the number of steps and the width. It rises with the vocabulary, and peaks at the middle length and width.
 #
-# On film reviews the gain grows with the vocabulary, and shrinks as the run grows. Bars are 95% intervals, and grey marks
+# On film reviews the gain grows with the vocabulary, and shrinks in the longest run and the widest model. Bars are 95% intervals, and grey marks
 # gains too small to matter.
 # ```
 #
-# Both trends have one cause: the score helps tokens that are rare *in the run*. With {glue:text}`fewest` tokens nearly all
-# are common, and the gain is {glue:text}`gain_fewest` nats, against {glue:text}`gain_usual` with {glue:text}`vocabulary`.
+# The score helps tokens that are rare *in the run*. With {glue:text}`fewest` tokens nearly all
+# are common, and it does no good: the gain is {glue:text}`gain_fewest` nats, against {glue:text}`gain_usual` with {glue:text}`vocabulary`.
 # A longer run makes every token commoner, and after {glue:text}`longest` tokens the gain is {glue:text}`gain_longest`.
+# The shortest run also gains less, {glue:text}`gain_shortest`, perhaps because so little text gives poor clusters.
 #
 # ## The proposal's own two families
 #
@@ -419,6 +421,9 @@ chapter.decide(claims.NUMBERS)
 headings = {"loss": "Log loss", "crps": "CRPS (bins)", "error": "Median's error (bins)"}
 headings |= {"coverage 0.5": "50% coverage", "coverage 0.9": "90% coverage"}
 chapter.table("numbers-table", overview(numbers, headings, by="dataset"))
+for name, part in numbers.groupby("dataset"):
+    ordinal_gain = difference(part, "loss", LOG, methods.ORDINAL).mean
+    chapter.quote(".2f", **{f"{name}_gain": ordinal_gain, f"{name}_loss": -ordinal_gain})
 heaviest = methods.MULTIPLES[-1]
 covered = {
     "log_coverage": LOG,
@@ -436,7 +441,7 @@ chapter.quote(
 # %% [markdown]
 # ```{glue:figure} numbers
 # :name: language-fig-numbers
-# :alt: For demand and for flows, the gain in log loss and the coverage of the 90% interval, against the weight of the added term. Both fall steeply for the Number Token Loss, and stay level for the ordinal score.
+# :alt: For demand and for flows, the gain in log loss and the coverage of the 90% interval, against the weight of the added term. Both fall steeply for the Number Token Loss, and stay level for the ordinal score, which gains on demand and loses on flows.
 #
 # More weight on the Number Token Loss narrows its intervals until they miss, while the ordinal score keeps its coverage at
 # any weight. Bars are 95% intervals. The dotted line is the 90% that was promised.
@@ -446,6 +451,11 @@ chapter.quote(
 # {glue:text}`heaviest` times the usual weight the ordinal score's cover {glue:text}`ordinal_coverage`, and the Number Token
 # Loss's {glue:text}`number_coverage`. With a proper score the weight decides how fast the model learns, and not what it
 # aims at.
+#
+# Being proper does not promise a faster road, though. The ordinal score gains {glue:text}`bakery_gain` nats on the bakeries'
+# noisy demand, but **on the rivers it loses {glue:text}`rf1_loss`,** and so it loses on the two together. A river's next
+# flow lies within a few bins of its last. There the coarse terms probably say little, and only dilute the log score. So
+# use it where the noise spans many values, and check it on validation data.
 #
 # ````{dropdown} The numbers, as means ± half their 95% intervals
 # ```{glue} numbers-table
@@ -478,19 +488,20 @@ tuned, tuned_searches = chapter.study(
 both = {pretrained.name: tuned[tuned.method.isin(methods.PAIR)]}
 chapter.figure("pretrained", figures.gains(both))
 chapter.decide(claims.PRETRAINED)
+chapter.quote(".3f", tuned_gain=difference(tuned, "loss", LOG, CLUSTERS).mean)
 chapter.quote(model=pretrained.name, tuning_tokens=f"{tuning_size['steps'] * window:,}")
 ends = {"before": "Not tuned", "tuned_log": LOG, "tuned_clusters": CLUSTERS}
 chapter.quote(".3f", **{key: level(tuned, "loss", name).mean for key, name in ends.items()})
 
 # %% [markdown]
 # Tuning on the log score lowers the test loss from {glue:text}`before` to {glue:text}`tuned_log` nats, so there is much to
-# learn. With the clusters it ends at {glue:text}`tuned_clusters`.
+# learn. With the clusters it ends at {glue:text}`tuned_clusters`. That is a real gain, but a tenth of the one from scratch.
 #
 # ```{glue:figure} pretrained
 # :name: language-fig-pretrained
 # :alt: The gain in test loss of the clusters over the log score, in fine-tuning, with its interval.
 #
-# The clusters' gain in fine-tuning, on translated messages. The line is a 95% interval, and grey marks changes too small
+# The clusters help a little in fine-tuning on translated messages. The line is a 95% interval, and grey marks changes too small
 # to matter.
 # ```
 #

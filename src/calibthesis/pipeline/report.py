@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -99,7 +100,7 @@ class Chapter:
     def quote(self, spec: str = "", /, **values: Any) -> None:
         """Glues values for the prose, as ``{glue:text}`name```, in the format given."""
         for key, value in values.items():
-            self._glue(key, format(value, spec))
+            self._glue(key, re.sub(r"^-(?=\d)", "−", format(value, spec)))
 
     def figure(self, key: str, figure: Figure) -> None:
         """Glues a figure for the page, with no text too small to read, and closes it."""

@@ -80,11 +80,11 @@ TEXTS = [
 SPEED = [
     _text_claim(
         id=f"language-faster-per-{unit}",
-        statement=f"That score reaches the log score's final loss in fewer {unit}s.",
+        statement=f"The clusters' score reaches the log score's final loss in fewer {unit}s.",
         table="speeds",
         figure="language-fig-speed-ups",
         timed=unit == "second",
-        first=Of(f"the log score's count of {unit}s", LOG, f"{unit}s"),
+        first=Of(f"the number of {unit}s with the log score", LOG, f"{unit}s"),
         second=Of("that with the clusters", CLUSTERS, f"{unit}s"),
         ratio=True,
         margin=0.2,
@@ -166,7 +166,7 @@ COST = [
         figure="language-cost",
         setting="For the output layer on one processor core",
         kind="same",
-        first=Of("the time with that utility", method, "seconds"),
+        first=Of("the time in seconds with that utility", method, "seconds"),
         second=Of("the log score's", LOG, "seconds"),
         ratio=True,
         margin=0.2,
@@ -190,14 +190,14 @@ def trends(sweep: dict[str, list[int]]) -> list[Claim]:
     return [
         trend(
             id="language-gain-fades-with-steps",
-            statement="The clusters' gain shrinks as the run grows longer.",
+            statement="The clusters' gain shrinks in a longer run.",
             first=usual,
             second=Of("that in the longest run", f"steps {max(sweep['steps'])}", "gain"),
         ),
         trend(
             id="language-gain-fades-with-width",
             role="detail",
-            statement="The clusters' gain shrinks as the model grows wider.",
+            statement="The clusters' gain shrinks in a wider model.",
             first=usual,
             second=Of("that in the widest model", f"width {max(sweep['width'])}", "gain"),
         ),

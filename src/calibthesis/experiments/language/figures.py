@@ -57,7 +57,7 @@ def speed(rows: pd.DataFrame, steps: int) -> Figure:
         points = {m.share * steps: difference(part, "loss", key, LOG) for key, m in runs.items()}
         _curve(ax, points, COLOURS[CLUSTERS])
         ax.axhline(0, color=COLOURS[LOG], linestyle=":")
-        ax.set(title=NAMES.get(name, name), xlabel="Steps with the clusters")
+        ax.set(title=NAMES.get(name, name), xlabel="Clusters' steps")
     row[0, 0].set_ylabel("Final loss less the\nlog score's (nats)")
     return figure
 
@@ -118,10 +118,10 @@ def numbers(rows: pd.DataFrame) -> Figure:
         bottom.axhline(level(part, "coverage 0.9", LOG).mean, color=COLOURS[LOG], linestyle="--")
         bottom.axhline(0.9, color="black", linestyle=":")
         top.set_title(NAMES.get(name, name))
-        bottom.set_xlabel("Weight ÷ the usual one")
+    figure.supxlabel("Weight ÷ the usual one", fontsize="medium")
     grid[0, 0].set_ylabel("Gain in log loss (nats)")
     grid[1, 0].set_ylabel("Coverage of the 90%\nprediction interval")
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
 
 
