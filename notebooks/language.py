@@ -421,9 +421,12 @@ chapter.decide(claims.NUMBERS)
 headings = {"loss": "Log loss", "crps": "CRPS (bins)", "error": "Median's error (bins)"}
 headings |= {"coverage 0.5": "50% coverage", "coverage 0.9": "90% coverage"}
 chapter.table("numbers-table", overview(numbers, headings, by="dataset"))
-for name, part in numbers.groupby("dataset"):
-    ordinal_gain = difference(part, "loss", LOG, methods.ORDINAL).mean
-    chapter.quote(".2f", **{f"{name}_gain": ordinal_gain, f"{name}_loss": -ordinal_gain})
+by_series = [numbers[numbers.dataset == name] for name in series_datasets]
+chapter.quote(
+    ".2f",
+    bakery_gain=difference(by_series[0], "loss", LOG, methods.ORDINAL).mean,
+    rf1_loss=difference(by_series[-1], "loss", methods.ORDINAL, LOG).mean,
+)
 heaviest = methods.MULTIPLES[-1]
 covered = {
     "log_coverage": LOG,
