@@ -7,10 +7,10 @@
 # be used to *prune*, that is, to skip experts or tokens at inference. It gives no method, so this chapter supplies one
 # for each question.
 #
-# The weights are not calibrated as they come. A map learned on held-out inputs removes most of the error, but it hardly
-# improves pruning. What does is to *train* for pruning. A model that is trained so, and is good at its task, can be
-# *certified* to keep its answers or its accuracy while it runs much faster. Yet on digits a cascade of ordinary dense
-# networks, with the same certificate, is faster still.
+# The weights are not calibrated as they come. A map learned on held-out inputs removes most of the error, but it does not
+# improve pruning. What does is to *train* for pruning. A model that is trained so, and is good at its task, can be
+# *certified* to keep its answers or its accuracy while it runs {glue:text}`reviews_speed` to {glue:text}`digits_speed` times
+# as fast. Yet on every task a cascade from a small ordinary model to a large one, with the same certificate, is faster still.
 
 # %% tags=["hide-cell"]
 from dataclasses import replace
@@ -181,7 +181,8 @@ chapter.quote(
 #
 # The map cuts the error of the rows from {glue:text}`row_error` to {glue:text}`row_error_after`, where chance gives
 # {glue:text}`row_chance`. It cuts that of the columns from {glue:text}`column_error` to
-# {glue:text}`column_error_after`, where chance gives {glue:text}`column_chance`.
+# {glue:text}`column_error_after`, where chance gives {glue:text}`column_chance`. For the rows a trace of error remains, and we
+# cannot tell whether it is enough to matter.
 #
 # ## Does calibration buy better pruning?
 #
@@ -319,7 +320,7 @@ chapter.quote(
 # :alt: Four handwritten digits, each drawn once for every expert that is kept, with the patches that this expert reads shaded blue.
 #
 # Each row is one digit, with the {glue:text}`kept_experts` experts that it keeps and their shares of the mass. Blue
-# shows the dispatch weights: most experts read one patch, and different digits call on different experts.
+# shows the dispatch weights: each expert leans on one or two patches, and different digits call on different experts.
 # ```
 #
 # ```{glue} answers-slider
@@ -330,14 +331,14 @@ chapter.quote(
 # :alt: The probability of each digit from 0 to 9, under the pruned model and under the full one.
 #
 # Add experts, and the answer settles. This is the first test digit, a {glue:text}`label`, on which a single expert
-# disagrees with all of them. Such an input is what a cascade must pass on.
+# disagrees with all of them. It is a close call even for the full model, and what a cascade should pass on.
 # ```
 #
 # ```{glue:figure} sentences
 # :name: fig-softmoe-sentences
 # :alt: The ends of three film reviews, with the kept words in bold blue and the dropped words in grey.
 #
-# The tokens that the router keeps (bold) are mostly those that carry an opinion.
+# The router keeps (bold) most of the words that carry an opinion, and drops most of the small ones.
 # ```
 #
 # Someone who wants a faster classifier has other options. Each of these rivals stands in for the large dense model.
@@ -382,6 +383,11 @@ rivals = {
     for task, name in claims.TASKS.items()
 }
 chapter.quote(".1f", **{name: e.mean for name, e in speeds.items()}, **rivals)
+chapter.quote(
+    ".1f",
+    plain_speed=ratio(compared, "speed", claims.PLAIN, "Soft MoE, full").mean,
+    plain_lost=100 * level(compared, "lost", claims.PLAIN).mean,
+)
 chapter.quote(".1f", unsure_speed=speed(unsure, "Unsure").mean)
 chapter.quote(".0%", unsure_accuracy=level(unsure, "accuracy", "Soft MoE, full").mean)
 chapter.finish(
@@ -399,10 +405,11 @@ chapter.finish(
 # :alt: For digits, rotated digits and reviews, accuracy against time for the pruned Soft MoE model and its rivals. Stars mark the certified pruners and cascades.
 #
 # Dots are plain pruning, or a rival's sizes, and each line ends in its full model. Stars are certified. Up and to the
-# left is better. Certified pruning saves time on all three tasks, but on digits small dense networks save far more.
+# left is better. Certified pruning saves time on all three tasks, but small ordinary models save more.
 # ```
 #
-# The certified pruner runs {glue:text}`digits_speed` times as fast as its full model on digits,
+# Plain pruning runs {glue:text}`plain_speed` times as fast over the three tasks, but loses {glue:text}`plain_lost` points of
+# accuracy. The certified pruner runs {glue:text}`digits_speed` times as fast as its full model on digits,
 # {glue:text}`rotated_speed` times on rotated digits, and {glue:text}`reviews_speed` times on reviews. The best certified
 # rivals run {glue:text}`digits_rival`, {glue:text}`rotated_rival` and {glue:text}`reviews_rival` times as fast as that
 # same model. The best is the one that needed the fewest operations on the calibration rows.
@@ -411,7 +418,7 @@ chapter.finish(
 # :name: fig-softmoe-speed-ups
 # :alt: For each task and for all together, the speed of plain and certified pruning relative to the full model, and of certified pruning relative to its best rival.
 #
-# Pruning is faster than the full model on every task, but not faster than its best rival. Lines are 95% intervals, and
+# On every task, pruning is faster than the full model, and slower than its best rival. Lines are 95% intervals, and
 # grey marks changes too small to matter.
 # ```
 #
@@ -435,16 +442,16 @@ chapter.finish(
 # ````
 #
 # A speed-up says how much of a model was spare, and not that the model was a good buy. Our models of digits have far
-# more experts than the task needs, and a narrow dense network never had that excess. On reviews the large model is
-# given, since it comes pretrained, and the question is only which tokens it should read. There the router beats the
-# other ways to choose them.
+# more experts than the task needs, and a narrow dense network never had that excess. On reviews the router is the
+# best of the ways to choose the encoder's tokens. But a regression on the words is nearly free and not far behind the
+# encoder, so it makes the better first pass. That encoder has seen few reviews and is often unsure, which also limits our pruner.
 #
 # (softmoe-unsure)=
 # ## Where it fails: an unsure model
 #
 # A cascade saves time on the inputs that it is sure of. We train the model of rotated digits for only
 # {glue:text}`unsure_steps` steps, and not for pruning, so that it is right {glue:text}`unsure_accuracy` of the time.
-# Certified to change at most 1% of its answers, it runs {glue:text}`unsure_speed` times as fast as without pruning. Its
+# Certified to change at most 1% of its answers, it runs {glue:text}`unsure_speed` times as fast as without pruning, which our clock cannot tell from no gain. Its
 # close calls are so many that little can be skipped safely. Where no rule is clearly cheaper, the pruner warns and runs
 # the full model. So first make the model good, and then certify it.
 #

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -135,3 +136,11 @@ def test_rivals_are_compared_at_the_pruned_models_time_and_the_best_is_chosen_of
     assert found["Soft MoE, plain", "speed"] == 3
     assert found["A, at equal time", "matched"] == pytest.approx(0.6)
     assert found["Best rival, certified", "speed"] == 2
+
+
+@pytest.mark.parametrize("sizes", list(permutations([16, 32, 64])))
+def test_plain_pruning_is_judged_at_the_middle_size_in_any_order(sizes):
+    uses = [("full", 0, 128), *(("plain", size, size) for size in sizes)]
+    scores = pd.DataFrame(uses, columns=["use", "size", "value"])
+    rows = comparisons(scores.assign(dataset="a", seed=0, method="Soft MoE", metric="milliseconds"))
+    assert rows.query("method == 'Soft MoE, plain' and metric == 'speed'").value.item() == 4

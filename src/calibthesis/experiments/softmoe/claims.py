@@ -23,7 +23,7 @@ _compared = partial(
     replicate="test block",
 )
 _faster = partial(_compared, figure="fig-softmoe-speed-ups", timed=True, ratio=True, margin=0.2)
-_FULL_SPEED = Of("the full model's 1", constant=1)
+_FULL_SPEED = Of("1 for the full model", constant=1)
 
 
 def _calibrated(name: str, method: str, statement: str) -> Claim:

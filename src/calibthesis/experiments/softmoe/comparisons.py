@@ -28,7 +28,7 @@ def comparisons(scores: pd.DataFrame, certificates: pd.DataFrame | None = None) 
     table, parts = wide(scores), []
     for (dataset, _), block in table.groupby(BLOCK, sort=False):
         plain = block[block.use == "plain"]
-        ours = plain[plain.method == SOFT_MOE].iloc[[1]]
+        ours = plain[plain.method == SOFT_MOE].sort_values("size").iloc[[1]]
         parts += [block[block.use != "plain"], ours]
         for _, sizes in plain[plain.method != SOFT_MOE].groupby("method", sort=False):
             curve = pd.concat([sizes, block[block.method == DENSE]]).sort_values("milliseconds")
@@ -58,7 +58,8 @@ def summary(rows: pd.DataFrame, use: str, metrics: list[str]) -> pd.DataFrame:
         line = table.setdefault((dataset, method.removesuffix(f", {use}")), {})
         for metric in metrics:
             heading, unit, digits = headings[metric]
-            e = estimate(unit * part.value[part.metric == metric])
-            text = f"{e.mean:.{digits}f} ±\u00a0{e.high - e.mean:.{digits}f}"
+            values = unit * part.value[part.metric == metric]
+            e = estimate(np.log(values)).exp() if metric == "speed" else estimate(values)
+            text = f"{e.mean:.{digits}f} ±\u00a0{(e.high - e.low) / 2:.{digits}f}"
             line[heading] = text.replace("-", "−")
     return pd.DataFrame.from_dict(table, orient="index").rename_axis(["Task", "Model"])

@@ -107,7 +107,8 @@ def speeds(scores: pd.DataFrame) -> Figure:
             full = means[
                 (means.use == "full") & (means.method == (SOFT_MOE if name == SOFT_MOE else DENSE))
             ]
-            curve = pd.concat([points[points.use == "plain"], full])[axes].T.to_numpy()
+            plain = points[points.use == "plain"].sort_values("size")
+            curve = pd.concat([plain, full])[axes].T.to_numpy()
             ax.plot(*curve, "o-", color=COLOURS[name], markersize=4, label=name)
             star = points[points.use == "certified"][axes].T.to_numpy()
             ax.plot(*star, "*", color=COLOURS[name], markersize=13, mec="black", mew=0.6, zorder=3)
