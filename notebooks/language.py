@@ -5,12 +5,13 @@
 # wrong as *banana*. Section 3.2.2.1 of the thesis proposal {cite:p}`chung2025proposal` conjectures that a proper score
 # which knows that some tokens are alike, or matter more, would train a model faster and to a better end.
 #
-# For small models the first half is right. Scoring the true token's *cluster*, as well as the token, lowers a small
+# For small models, knowing which tokens are alike does help. Scoring the true token's *cluster*, as well as the token, lowers a small
 # transformer's test loss from {glue:text}`log_loss` to {glue:text}`cluster_loss` nats a token. It reaches the log
-# score's final loss {glue:text}`seconds_ratio` times as fast by the clock. **The gain fades with scale:** it falls from
+# score's final loss {glue:text}`seconds_ratio` times as fast by the clock. **The gain shrinks at the largest sizes that we tried:** it falls from
 # {glue:text}`gain_usual` nats to {glue:text}`gain_longest` in our longest run, and to {glue:text}`gain_widest` in our widest
 # model, both of which are still tiny. It needs a large vocabulary, and for a pretrained model it is only
-# {glue:text}`tuned_gain`. Learning the score's weights adds little, and weighting informative tokens does harm.
+# {glue:text}`tuned_gain`. Putting the same knowledge in the starting weights does as well, and both together do better. Learning the
+# score's weights adds little, and weighting informative tokens does not help.
 
 # %% tags=["hide-cell"]
 from dataclasses import replace
@@ -137,7 +138,7 @@ chapter.figure("pulls", figures.pulls(words, pulls))
 # their batches and random weights. Every method searches for its learning rate on validation reviews, until the best one
 # is not at the edge of the grid, and uses it on both texts. Whatever a model trained on, it is judged by its log loss.
 #
-# | Control | What it rules out |
+# | Control | The other explanation that it tests |
 # |---|---|
 # | Shuffled clusters | That any clusters would do. These have the same sizes, but random members. |
 # | Label smoothing | That the gain comes from merely keeping rare tokens' probabilities up. Its amount is searched too. |
@@ -355,9 +356,9 @@ chapter.quote(",", fewest=min(sweep["vocabulary"]), longest=max(sweep["steps"]) 
 # gains too small to matter.
 # ```
 #
-# The score helps tokens that are rare *in the run*. With {glue:text}`fewest` tokens nearly all
+# The score helps tokens that are rare *in the run*. With a vocabulary of {glue:text}`fewest`, nearly all
 # are common, and it does no good: the gain is {glue:text}`gain_fewest` nats, against {glue:text}`gain_usual` with {glue:text}`vocabulary`.
-# A longer run makes every token commoner, and after {glue:text}`longest` tokens the gain is {glue:text}`gain_longest`.
+# A longer run makes every token commoner, and after {glue:text}`longest` tokens of text the gain is {glue:text}`gain_longest`.
 # The shortest run also gains less, {glue:text}`gain_shortest`, perhaps because so little text gives poor clusters.
 #
 # ## The proposal's own two families
@@ -446,8 +447,8 @@ chapter.quote(
 # :name: language-fig-numbers
 # :alt: For demand and for flows, the gain in log loss and the coverage of the 90% interval, against the weight of the added term. Both fall steeply for the Number Token Loss, and stay level for the ordinal score, which gains on demand and loses on flows.
 #
-# More weight on the Number Token Loss narrows its intervals until they miss, while the ordinal score keeps its coverage at
-# any weight. Bars are 95% intervals. The dotted line is the 90% that was promised.
+# More weight on the Number Token Loss narrows its intervals until they miss, while the ordinal score keeps nearly the
+# log score's coverage at all three weights. Bars are 95% intervals. The dotted line is the 90% that was promised.
 # ```
 #
 # That is what being proper buys. The log score's intervals cover {glue:text}`log_coverage` of the outcomes. At
@@ -456,8 +457,8 @@ chapter.quote(
 # aims at.
 #
 # Being proper does not promise a faster road, though. The ordinal score gains {glue:text}`bakery_gain` nats on the bakeries'
-# noisy demand, but **on the rivers it loses {glue:text}`rf1_loss`,** and so it loses on the two together. A river's next
-# flow lies within a few bins of its last. There the coarse terms probably say little, and only dilute the log score. So
+# noisy demand, but **on the rivers it loses {glue:text}`rf1_loss`,** and so it loses on the two together. The rivers are
+# far more predictable, as their lower log loss shows. There the coarse terms probably say little, and only dilute the log score. So
 # use it where the noise spans many values, and check it on validation data.
 #
 # ````{dropdown} The numbers, as means ± half their 95% intervals
@@ -540,7 +541,7 @@ chapter.finish(
 # ## What this shows, and what it does not
 #
 # Our transformers are far from converged when they stop, and a large model sees trillions of tokens. A better model here
-# is one with a lower log loss at the end of a short, fixed run. Since the gain fades with the length of the run, nothing
+# is one with a lower log loss at the end of a short, fixed run. Since the gain is lower in our longest run, nothing
 # here says that it would survive at that scale. It is likeliest to matter where text or time is short, and the vocabulary
 # is large. The `full` profile holds longer runs of deeper models, for a GPU; we have not run it.
 #

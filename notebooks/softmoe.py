@@ -136,8 +136,8 @@ torch.allclose(by_hand, layer(X[None], top_k=2)[0], atol=1e-6)
 #
 # Every removal costs a pass of the model, so we use small ones: {glue:text}`small_experts` experts, on
 # {glue:text}`small_tokens` patches of an MNIST digit, which is either upright or rotated by a random angle. For each
-# task we train {glue:text}`small_models` in the ordinary way, and test each on rows of its own. The maps are fitted on
-# {glue:text}`map_rows` other held-out rows. The *calibration error* is the mean gap between the greatest weight and
+# task we train {glue:text}`small_models` models in the ordinary way, and test each on pictures of its own. The maps are fitted on
+# {glue:text}`map_rows` other held-out pictures. The *calibration error* is the mean gap between the greatest weight and
 # how often its candidate matters most. *Chance* is the error that true probabilities would show.
 
 # %% tags=["hide-input"]
@@ -192,7 +192,7 @@ chapter.quote(
 # |---|---|
 # | Mass | The sum of the raw weights |
 # | Recalibrated weights | The same sum, after the map has corrected every row of $C$ or column of $D$ |
-# | Temperatures | The mass, with the logits divided by $T$ and the sum raised to the power $1/U$. `calibrate_routing` fits both, to predict the removal that hurts the whole input most |
+# | Temperatures | The mass, with the logits divided by $T$ and the sum raised to the power $1/U$, which changes its shares but not their order. `calibrate_routing` fits both, to predict the removal that hurts the whole input most |
 # | Fixed | How often a removal hurt most on held-out inputs, so that all inputs keep the same ones |
 # | Random | Nothing |
 #
@@ -206,14 +206,14 @@ chapter.quote(
 # :name: fig-softmoe-choices
 # :alt: For upright and rotated digits, the accuracy with a quarter of the experts and with a quarter of the tokens, under each way to choose them, and with all.
 #
-# Recalibration changes the accuracy after pruning little, and training for pruning raises it a lot. No pruner here is
+# Recalibration picks no better experts, and slightly worse tokens. Training to prune experts helps a lot. No pruner here is
 # certified. Lines are 95% intervals over models.
 # ```
 #
 # With a quarter of the experts, raw mass gives {glue:text}`by_mass`, recalibrated weights {glue:text}`by_recalibrated`
 # and temperatures {glue:text}`by_temperatures`. Training for pruning gives {glue:text}`by_training`, and the ordinary
-# model with all its experts {glue:text}`by_all`. The reason is that a choice depends on the *order* of the weights, and
-# calibration mostly corrects their *size*. Training changes what the experts do, so that a few of them are enough.
+# model with all its experts {glue:text}`by_all`. The likely reason is that a choice depends on the *order* of the masses, which
+# correcting the weights' *size* seldom changes. Training changes what the experts do, so that a few of them are enough.
 #
 # ## A pruner with a guarantee
 #
@@ -232,7 +232,7 @@ chapter.quote(
 # 1. List the thresholds in advance, from the most careful to the least.
 # 2. For each in turn, count the changed answers $K$ among $N$ held-out inputs. It passes if
 #    $P\big(\text{Binomial}(N, \alpha) \le K\big) \le \delta$.
-# 3. Stop at the first failure, and return the threshold before it. If there is none, prune nothing.
+# 3. Stop at the first failure, and return the threshold before it. If the very first fails, prune nothing.
 # ```
 #
 # This is fixed-sequence testing {cite:p}`angelopoulos2021learn`. To return a threshold whose true rate exceeds
@@ -320,7 +320,7 @@ chapter.quote(
 # :alt: Four handwritten digits, each drawn once for every expert that is kept, with the patches that this expert reads shaded blue.
 #
 # Each row is one digit, with the {glue:text}`kept_experts` experts that it keeps and their shares of the mass. Blue
-# shows the dispatch weights: each expert leans on one or two patches, and different digits call on different experts.
+# shows the dispatch weights: each expert leans on one or two patches, and most, though not all, differ between digits.
 # ```
 #
 # ```{glue} answers-slider
@@ -331,7 +331,7 @@ chapter.quote(
 # :alt: The probability of each digit from 0 to 9, under the pruned model and under the full one.
 #
 # Add experts, and the answer settles. This is the first test digit, a {glue:text}`label`, on which a single expert
-# disagrees with all of them. It is a close call even for the full model, and what a cascade should pass on.
+# disagrees with all of them. The single expert happens to be right. It is a close call for the full model, and what a cascade should pass on.
 # ```
 #
 # ```{glue:figure} sentences
@@ -418,15 +418,15 @@ chapter.finish(
 # :name: fig-softmoe-speed-ups
 # :alt: For each task and for all together, the speed of plain and certified pruning relative to the full model, and of certified pruning relative to its best rival.
 #
-# On every task, pruning is faster than the full model, and slower than its best rival. Lines are 95% intervals, and
+# On every task, certified pruning is faster than the full model, and slower than its best rival. Lines are 95% intervals, and
 # grey marks changes too small to matter.
 # ```
 #
 # ```{glue} certified
 # ```
 #
-# *Speed* is relative to the full Soft MoE model. Changes and losses are relative to each method's own full model. The
-# promise is about their true rates, so an estimate from the test rows can exceed 1% by chance.
+# *Speed* is relative to the full Soft MoE model. Changes and losses are relative to each method's own full model. On upright digits the
+# promise is about the answers changed, and on the other two tasks only about the points lost. It concerns true rates, so an estimate from the test rows can exceed 1% by chance.
 #
 # ````{dropdown} Plain pruning, and the rules that were certified
 # Plain pruning keeps {glue:text}`kept_experts` experts or {glue:text}`kept_tokens` tokens. For the claims at equal time,
@@ -451,8 +451,8 @@ chapter.finish(
 #
 # A cascade saves time on the inputs that it is sure of. We train the model of rotated digits for only
 # {glue:text}`unsure_steps` steps, and not for pruning, so that it is right {glue:text}`unsure_accuracy` of the time.
-# Certified to change at most 1% of its answers, it runs {glue:text}`unsure_speed` times as fast as without pruning, which our clock cannot tell from no gain. Its
-# close calls are so many that little can be skipped safely. Where no rule is clearly cheaper, the pruner warns and runs
+# Certified to change at most 1% of its answers, it runs {glue:text}`unsure_speed` times as fast as without pruning, which our clock cannot tell from no gain. It has
+# many close calls, no training for pruning and the stricter promise, and we did not separate the three. Where no rule is clearly cheaper, the pruner warns and runs
 # the full model. So first make the model good, and then certify it.
 #
 # Two more limits are worth knowing. Skipping experts pays only in [large batches](../benchmarks.md#soft-moe). And the
