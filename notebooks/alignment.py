@@ -398,8 +398,8 @@ chapter.finish(
 # ```{include} ../../results/benchmarks/human_preferences.md
 # ```
 #
-# On harmlessness, DPO and the other proper scores of pairs learn a little: they beat a coin, and the rule that the
-# shorter reply wins. That rule too sees only the shortened replies, so two long ones tie and count as half. The learned
+# On harmlessness, DPO and the other proper scores of pairs learn a little: they beat a coin, though not clearly the rule
+# that the shorter reply wins. That rule too sees only the shortened replies, so two long ones tie and count as half. The learned
 # score does no better than DPO. Imitating the winners learns nothing, and nor does SimPO. On instructions no method
 # beats a coin, so that set is too small, or too hard for this model, to rank them.
 #
