@@ -1,9 +1,9 @@
-alignment: 44cbe3986c855422
+alignment: f002d032a0ae5365
 calibration: 4208ca34d0a0e28e
 decisions: a28d620dbc93a735
 hdr: c9a9bd57ef0ad0d2
-language: ed3463e612d297da
+language: 6073557154aba2b2
 lbc: 2e9e6fd75f856346
 quantile: f1a0d4f7e8414283
 scoring: 7a019e6a512aa050
-softmoe: 95acfe227e086539
+softmoe: aff962cdeba299ab
