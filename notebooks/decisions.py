@@ -56,10 +56,10 @@ search_steps = chapter.parameters["search_steps"]
 # tells you what loss to expect. Can you believe it?
 
 # %% tags=["hide-input"]
-chapter.figure("actions", drawings.umbrella())
+chapter.figure("expected-losses", drawings.umbrella())
 
 # %% [markdown]
-# ```{glue:figure} actions
+# ```{glue:figure} expected-losses
 # :name: fig-umbrella-idea
 # :alt: Two straight lines of expected loss against the probability of rain, which cross at 0.2. The lower of the two is shaded.
 #

@@ -62,9 +62,9 @@ cost_size = chapter.parameters["cost_size"]
 # vocabulary most tokens occur seldom. Now group the tokens into clusters, and let $P_c = \sum_{i \in c} p_i$. Score the
 # forecast also by the probability that it gave to the cluster $c(y)$ of the true token:
 #
-# $$ S(p, y) = w_0 \log p_y + w_1 \log P_{c(y)}, \qquad w_0, w_1 > 0. $$ (language-eq-clusters)
+# $$ S(p, y) = w_0 \log p_y + w_1 \log P_{c(y)}. $$ (language-eq-clusters)
 #
-# The new term is the log score of a coarser forecast, so the truth maximises it, as it does the first term. The sum is
+# Both weights are positive. The new term is the log score of a coarser forecast, so the truth maximises it, as it does the first term. The sum is
 # therefore *strictly proper*: it aims at the same distribution as the log score, and only takes another road there. Its
 # [utility](scoring.ipynb) is $G(p) = w_0 \sum_i p_i \log p_i + w_1 \sum_c P_c \log P_c$, a case of the proposal's
 # Eq. 3.20. The new term's gradient is

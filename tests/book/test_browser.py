@@ -111,7 +111,7 @@ def test_a_slider_moves_its_figure_and_paper_gets_a_still_one(tab, name):
     load(tab, SITE / f"{name}.html")
     figure = tab.locator("figure:has(.slider)").first
     before = figure.locator(".scatterlayer").inner_html()
-    figure.locator(".slider-rail-touch-rect").click(position={"x": 5, "y": 5})
+    figure.locator(".slider-rail-touch-rect").click(position={"x": 220, "y": 5})
     tab.wait_for_function("h => document.querySelector('.scatterlayer').innerHTML != h", arg=before)
     expect(figure.locator("img")).to_be_hidden()
     tab.emulate_media(media="print")

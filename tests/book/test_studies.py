@@ -76,6 +76,8 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CALIBTHESIS_JOBS", "1")
     monkeypatch.setattr(report, "use_style", lambda: None)
+    # A kernel must use the same processor instructions as this process, which publishes.
+    monkeypatch.setattr("calibthesis.pipeline.runner.avx2_variables", dict)
 
     def run(old="", new="", out="new", **overrides):
         assert old in NOTEBOOK
