@@ -1,8 +1,8 @@
 alignment: f002d032a0ae5365
 calibration: 4208ca34d0a0e28e
-decisions: a28d620dbc93a735
+decisions: bf86f9789b8a0d34
 hdr: c9a9bd57ef0ad0d2
-language: 6073557154aba2b2
+language: 66534c0bcbe43fa1
 lbc: 2e9e6fd75f856346
 quantile: f1a0d4f7e8414283
 scoring: 7a019e6a512aa050
