@@ -55,7 +55,8 @@ def _in_prose(node):
 def link_repository(app, config):
     """Gives every page a button for $CALIBTHESIS_REPOSITORY, if the build has one."""
     if url := os.environ.get("CALIBTHESIS_REPOSITORY"):
-        config.html_theme_options |= {"repository_url": url, "use_repository_button": True}
+        link = {"name": "The repository", "url": url, "icon": "fa-solid fa-code"}
+        config.html_theme_options |= {"icon_links": [link]}
 
 
 def setup(app):
