@@ -85,11 +85,6 @@ class Claim(Statement):
     ratio: bool = False
     where: Mapping[str, Any] = field(default_factory=dict)
 
-    def effect(self, rows: pd.DataFrame) -> Estimate:
-        """The mean paired difference, ``first`` less ``second``, with its 95% interval."""
-        pairs = self._pairs(rows)
-        return stratified(pairs["first"] - pairs["second"])
-
     def _pairs(self, rows: pd.DataFrame) -> pd.DataFrame:
         for column, value in self.where.items():
             rows = rows[rows[column] == value]
@@ -97,7 +92,8 @@ class Claim(Statement):
         return pd.DataFrame({name: side.values(rows, self.ratio) for name, side in sides.items()})
 
     def _judge(self, rows: pd.DataFrame) -> dict[str, Any]:
-        e, margin = self.effect(rows), math.log1p(self.margin) if self.ratio else self.margin
+        pairs, margin = self._pairs(rows), math.log1p(self.margin) if self.ratio else self.margin
+        e = stratified(pairs["first"] - pairs["second"])
         numbers = {"estimate": e.mean, "low": e.low, "high": e.high, "margin": margin}
         effect: dict[str, Any] = {
             "name": f"{self.first.words} {'÷' if self.ratio else 'less'} {self.second.words}",
@@ -106,7 +102,7 @@ class Claim(Statement):
             "replicates": e.replicates,
             "replicate": self.replicate,
         }
-        evidence = self._evidence(e, self._pairs(rows))
+        evidence = self._evidence(e, pairs)
         if (verdict := judge(self.kind, e, margin)) == "inconclusive":
             effect["replicates_needed"] = needed = replicates_needed(self.kind, e, margin)
             evidence += (

@@ -170,13 +170,13 @@ class AutoQuantileRegressor(Regressor):
         fold_boosters = self._run(
             "boosting", *(partial(_fit_boosters, x_selected, z, split, seed) for split in splits)
         )
-        to_beat = [
-            _check_score(boosted[0], x_selected, z, split)
-            for boosted, split in zip(fold_boosters, splits, strict=True)
-        ]
-        periodic, smooth = self._run(
-            "networks", *network_jobs(splits, None if len(x) < _SMALL else to_beat)
-        )
+        to_beat = None
+        if len(x) >= _SMALL:
+            to_beat = [
+                _check_score(boosted[0], x_selected, z, split)
+                for boosted, split in zip(fold_boosters, splits, strict=True)
+            ]
+        periodic, smooth = self._run("networks", *network_jobs(splits, to_beat))
         fold_models = [
             _Committee(boosted, None, [[periodic[k]], [smooth[k]]], columns)
             for k, boosted in enumerate(fold_boosters)
