@@ -1,18 +1,19 @@
 # Each chapter's parameters under the default profile, and what `smoke` and `full` change.
 # A parameter whose name ends in `datasets` lists data that the chapter reads.
-# `seed` is the first of a chapter's seeds. Pilots keep below 100, and published runs start there.
+# `seed` is the first of a chapter's seeds. Pilots keep below 100, and published runs start at 1000.
 
 calibration:
   default:
     device: auto
-    seed: 100
-    samples: 10
+    seed: 1000
+    samples: 20
     demo_rows: 2000
     null_rows: 500
     null_repeats: 600
     toy_sizes: [50, 150, 400]  # training rows
     toy_validation: 200
     toy_samples: 12  # of each size
+    toy_epochs: 10000  # at most, as on the authors' development branch
     datasets: [yacht, boston, energy, concrete]
     max_rows: null
     folds: 10
@@ -25,6 +26,7 @@ calibration:
     toy_sizes: [50]
     toy_validation: 20
     toy_samples: 2
+    toy_epochs: 2
     datasets: [yacht]
     max_rows: 200
     folds: 2
@@ -38,18 +40,19 @@ calibration:
 quantile:
   default:
     device: auto
-    seed: 100
-    samples: 8
+    seed: 1000
+    samples: 6
     theorem_rows: [100, 1000, 10000, 100000]
     dimension_rows: 1000
     datasets: [yacht, boston, energy, concrete]
     max_rows: null
     folds: 10
     max_epochs: 1000  # as published
+    weight_datasets: [yacht, boston]
     sharpness_weights: [0, 0.15, 0.5]
+    group_periods: [2, 10]  # the toy problem has the first
     group_rows: 640
-    group_samples: 20
-    group_period: 2
+    group_samples: 12
   smoke:
     seed: 0
     samples: 2
@@ -59,12 +62,15 @@ quantile:
     max_rows: 200
     folds: 2
     max_epochs: 1
+    weight_datasets: [yacht]
     sharpness_weights: [0, 0.5]
     group_rows: 128
     group_samples: 2
   full:
     samples: 60
     datasets: [yacht, boston, energy, concrete, wine_red, kin8nm, power, naval, protein]
+    weight_datasets: [yacht, boston, energy, concrete, wine_red, kin8nm, power, naval, protein]
+    group_periods: [2, 1, 3, 5, 10, 30, 100]
     sharpness_weights: [0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5,
                         0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 1]
     group_samples: 100
@@ -72,7 +78,7 @@ quantile:
 lbc:
   default:
     device: auto
-    seed: 100
+    seed: 1000
     samples: 30
     max_epochs: 1000
     toy_rows: 500
@@ -111,7 +117,7 @@ lbc:
 hdr:
   default:
     device: auto
-    seed: 100
+    seed: 1000
     samples: 30
     demo_rows: 2000
     dimensions: [2, 8, 32, 128]
@@ -153,7 +159,7 @@ hdr:
 decisions:
   default:
     device: auto
-    seed: 100
+    seed: 1000
     samples: 20
     demo_rows: 5000
     datasets: [protein, power]

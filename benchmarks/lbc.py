@@ -5,7 +5,7 @@ from functools import partial
 from _harness import measures, publish, side_by_side
 
 from calibthesis.data.load import load_regression
-from calibthesis.experiments.lbc.point_losses import PointRegressor
+from calibthesis.experiments.shared.point_losses import PointRegressor
 from calibthesis.lbc import LbCRegressor
 
 

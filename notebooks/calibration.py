@@ -40,6 +40,7 @@ null_repeats = chapter.parameters["null_repeats"]
 toy_sizes = chapter.parameters["toy_sizes"]
 toy_validation = chapter.parameters["toy_validation"]
 toy_samples = chapter.parameters["toy_samples"]
+toy_epochs = chapter.parameters["toy_epochs"]
 datasets = chapter.parameters["datasets"]
 max_rows = chapter.parameters["max_rows"]
 folds = chapter.parameters["folds"]
@@ -181,7 +182,7 @@ print(f"given the forecast: {metrics.distribution_calibration(y, overeager).erro
 
 # %% tags=["hide-input"]
 chapter.study("counterexample", study.sharper_counterexample)
-chapter.decide(claims.SHARPER)
+chapter.decide(claims.SHARPER, claims.GROUPS)
 chapter.figure("groups", figures.groups(demo_rows))
 worst_group = partial(level, notions, "worst_group_error")
 chapter.quote(
@@ -322,7 +323,6 @@ print(f"by hand {by_hand:.3f}, the library {library:.3f}")
 # finite sample, so even quantiles that fit them perfectly would have an error of about $0.313/\sqrt{n}$.
 
 # %% tags=["hide-input"]
-training = {"max_epochs": max_epochs, "device": device}
 toy, curves = chapter.study(
     "toy",
     study.toy_training,
@@ -330,7 +330,8 @@ toy, curves = chapter.study(
     toy_validation,
     toy_samples,
     seed,
-    **training,
+    max_epochs=toy_epochs,
+    device=device,
     parts=["sizes"],
 )
 chapter.figure("training", figures.training(curves))
@@ -363,6 +364,7 @@ chapter.quote(toy_validation=toy_validation)
 # share $p$ of those rows lies below it. We apply `ConformalRecalibrator` with the validation rows.
 
 # %% tags=["hide-input"]
+training = {"max_epochs": max_epochs, "device": device}
 real, pooled = chapter.study(
     "real", study.real, datasets, max_rows, folds, seed, **training, parts=["names"]
 )

@@ -13,12 +13,13 @@
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.linear_model import LinearRegression
 
 from calibthesis import metrics
 from calibthesis.data.synthetic import four_noises
-from calibthesis.experiments.quantile import claims, drawings, figures, study, theory
+from calibthesis.experiments.quantile import claims, drawings, figures, maqr, study, theory
 from calibthesis.pipeline.estimates import level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_intervals
@@ -36,10 +37,11 @@ datasets = chapter.parameters["datasets"]
 max_rows = chapter.parameters["max_rows"]
 folds = chapter.parameters["folds"]
 max_epochs = chapter.parameters["max_epochs"]
+weight_datasets = chapter.parameters["weight_datasets"]
 sharpness_weights = chapter.parameters["sharpness_weights"]
 group_rows = chapter.parameters["group_rows"]
 group_samples = chapter.parameters["group_samples"]
-group_period = chapter.parameters["group_period"]
+group_periods = chapter.parameters["group_periods"]
 
 # %% [markdown]
 # ## Quantiles around any regressor
@@ -192,17 +194,18 @@ each = ["names", "methods"]
 networks = chapter.study(
     "networks", study.networks, datasets, study.NETWORKS, **protocol, **training, parts=each
 )
-cali, frontier = chapter.study(
-    "cali", study.cali, datasets, sharpness_weights, **protocol, **training, parts=["names"]
+versions = chapter.study(
+    "script", study.script, datasets, list(maqr.VERSIONS), **protocol, **training, parts=each
 )
-versions = ["MAQR", "MAQR, ours"]
-maqr = chapter.study(
-    "maqr", study.maqr, datasets, versions, **protocol, max_epochs=max_epochs, parts=each
-)
-real = chapter.store("real", study.together(networks, cali, maqr))
+ours = chapter.study("our_maqr", study.our_maqr, datasets, **protocol, parts=["names"])
+real = chapter.store("real", study.together(networks, versions.query("method == 'MAQR'"), ours))
 chapter.figure("real", figures.real(real))
 chapter.decide(claims.REAL)
-chapter.table("beside", comparison := study.compare_with_paper(real))
+chapter.table(
+    "beside", comparison := study.compare_with_paper(real, {m: m for m in study.QUOTED_METHODS})
+)
+changes = chapter.store("changes", pd.concat([networks.query("method == 'SQR'"), versions, ours]))
+chapter.decide(claims.CHANGES)
 
 levels = {"calibration_error": "Error", "calibration_expected": "Chance"}
 levels |= {"adversarial": "Random groups", "coverage": "90% covers"}
@@ -268,7 +271,20 @@ chapter.quote(folds=folds, weights=", ".join(map(str, sharpness_weights)))
 # proposal's criterion or by one of your own.
 
 # %% tags=["hide-input"]
-chapter.figure("frontier", figures.frontier(frontier))
+weights = chapter.study(
+    "weights",
+    study.tuned_cali,
+    weight_datasets,
+    "sharpness_weight",
+    [float(weight) for weight in sharpness_weights],
+    **protocol,
+    **training,
+    parts=["names"],
+)
+ends = {f"{min(sharpness_weights):g}": "least", f"{max(sharpness_weights):g}": "greatest"}
+frontier = weights.query("method != 'Chosen'")
+frontier = frontier.assign(label="λ = " + frontier.method, method=frontier.method.replace(ends))
+chapter.figure("frontier", figures.frontier(chapter.store("frontier", frontier)))
 chapter.decide(claims.WEIGHTS)
 
 # %% [markdown]
@@ -294,7 +310,7 @@ dimensions = chapter.study(
 headings = {"few": f"{study.FEW_FEATURES} features", "many": f"{study.MANY_FEATURES} features"}
 chapter.table("dimensions", overview(dimensions, headings))
 chapter.decide(claims.DIMENSIONS)
-chapter.quote(",", dimension_rows=dimension_rows, group_rows=group_rows, period=group_period)
+chapter.quote(",", dimension_rows=dimension_rows, group_rows=group_rows, period=group_periods[0])
 
 # %% [markdown]
 # ```{glue} dimensions
@@ -317,8 +333,19 @@ chapter.quote(",", dimension_rows=dimension_rows, group_rows=group_rows, period=
 # $x$.
 
 # %% tags=["hide-input"]
+periods = chapter.study(
+    "periods",
+    study.tuned_cali,
+    datasets,
+    "group_period",
+    group_periods,
+    **protocol,
+    **training,
+    parts=["names"],
+)
+grouping = chapter.store("grouping", pd.concat([networks.query("method == 'Cali'"), periods]))
 batching = chapter.study(
-    "batching", study.batching, group_rows, group_samples, group_period, seed, **training
+    "batching", study.batching, group_rows, group_samples, group_periods[0], seed, **training
 )
 headings = {"adversarial": "Random groups", "worst": "Worst tenth", "individual": "Individual"}
 table = overview(batching, headings | {"loss": "Pinball loss"})

@@ -23,8 +23,8 @@ from calibthesis.experiments.language import cost, methods
 from calibthesis.experiments.language.corpus import Sample
 from calibthesis.experiments.language.measures import continuations, number_scores, text_scores
 from calibthesis.experiments.language.training import Setting, Training
-from calibthesis.experiments.lbc.point_losses import PointRegressor
 from calibthesis.experiments.scoring import problems, trials
+from calibthesis.experiments.shared.point_losses import PointRegressor
 from calibthesis.experiments.softmoe import digits, reviews, study
 from calibthesis.experiments.softmoe.task import Rows as RawRows
 from calibthesis.lbc import LbCRegressor

@@ -33,22 +33,29 @@ class Recorder(RegressorMixin, BaseEstimator):
         return self
 
 
+@pytest.mark.parametrize("bandwidth", [None, 0.7])
 @pytest.mark.parametrize(("metric", "order"), [("euclidean", 2), ("chebyshev", np.inf)])
-def test_the_published_table_is_algorithms_1_and_2(rng, metric, order):
+def test_the_published_table_is_algorithms_1_and_2(rng, metric, order, bandwidth):
     X, y, _ = problem(60, rng)
     X = (X - X.mean(axis=0)) / X.std(axis=0)
-    model = MAQRRegressor.as_published(
-        LinearRegression(), quantile_model=Recorder(), radius=0.9, metric=metric
-    )
-    residuals = y - model.fit(X, y).estimator_.predict(X)
+    options = {"n_neighbors": 10, "metric": metric, "bandwidth": bandwidth}
+    model = MAQRRegressor.as_published(LinearRegression(), quantile_model=Recorder(), **options)
+    residuals = (y - model.fit(X, y).estimator_.predict(X)) / y.std()
+    distances = np.linalg.norm(X[:, None] - X, order, axis=2)
+    closeness = -distances if bandwidth is None else rbf(distances, bandwidth)
+    inside = closeness >= np.sort(closeness)[:, -11].mean()  # each row is its own nearest
     expected = []
-    for x in X:
-        near = residuals[np.linalg.norm(X - x, order, axis=1) <= 0.9]
-        expected += [(*x, np.mean(near <= e), e) for e in near if len(near) > 1]
-    expected = np.array(expected)
-    expected[:, -1] = (expected[:, -1] - expected[:, -1].mean()) / expected[:, -1].std()
+    for x, near, weights in zip(X, inside, rbf(distances, bandwidth or np.inf), strict=True):
+        values = residuals[near] if near.sum() > 1 else []
+        expected += [(*x, np.average(values <= e, weights=weights[near]), e) for e in values]
     found = np.column_stack(Recorder.table)
-    assert_allclose(sorted(found.round(9).tolist()), sorted(expected.round(9).tolist()), atol=1e-8)
+    assert_allclose(
+        *(sorted(np.round(table, 9).tolist()) for table in (found, expected)), atol=1e-8
+    )
+
+
+def rbf(distances, bandwidth):
+    return np.exp(-(distances**2) / (2 * bandwidth**2))
 
 
 @pytest.mark.parametrize(
@@ -57,6 +64,7 @@ def test_the_published_table_is_algorithms_1_and_2(rng, metric, order):
         {},
         {"rescale": False},
         {"radius": "auto"},
+        {"radius": "auto", "bandwidth": 1},
         {"quantile_model": KNeighborsRegressor(40), "n_neighbors": 60},
     ],
 )
@@ -130,6 +138,7 @@ def test_order_statistics_agree_with_numpy(values):
 @pytest.mark.parametrize(
     ("settings", "groups", "message"),
     [
+        ({"bandwidth": 0}, None, "bandwidth must be"),
         ({"radius": 1e-9}, None, "no row has a neighbour"),
         ({"cv": 1}, None, "cv must be an integer of at least 2"),
         ({}, [0, 1] * 10, "at least 5 groups"),

@@ -229,3 +229,13 @@ def test_a_member_stops_early_only_if_it_cannot_catch_its_rival():
     alone = NeuralQuantileRegressor(**models[0].get_params()).fit(*problem(200)[:2])
     assert [len(model.validation_curve_) for model in models] == [4, 9, 4]
     assert models[1].validation_curve_ == pytest.approx(alone.validation_curve_, rel=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["pinball", "calibration", "interval"])
+def test_the_published_networks_train_at_all_levels(rng, loss):
+    network = NeuralQuantileRegressor.as_published(loss)._build(np.eye(2), rng)
+    levels = network.sample_levels(rng, 10_000).astype(np.float32)
+    assert levels.min() > 0
+    assert levels.max() < 1
+    assert np.mean(levels < 0.005) == pytest.approx(0.005, rel=0.1)
+    assert np.mean(levels < 1e-4) > 0

@@ -111,7 +111,7 @@ class Dependence:
         return f"there are too few {units}; {MIN_DOF + 1} are needed"
 
 
-def periods(time: Array, count: int) -> Array:
+def periods(time: Array, count: int = 6) -> Array:
     """Returns each row's period, of ``count`` about equally full ones. Equal times share one."""
     return np.searchsorted(np.sort(time), time) * count // len(time)
 

@@ -19,7 +19,6 @@ from calibthesis.metrics._screening import event_residuals, screen
 from calibthesis.metrics._worst_group import GroupSearch, WorstGroup
 
 _TEST_WEIGHTS = {"overall": 2, "local": 1, "drifting": 1}  # of the weighted Bonferroni correction
-_PERIODS = 6
 _MAX_CROSSED = 0.1  # the share of rows from which crossing is a fault
 _MIN_CONTRAST = 0.02  # given an overall fault, smaller group differences go unreported
 _ROUNDING_SHARE = 0.2  # of the significance; a chance below it is no excuse for an impossible class
@@ -205,7 +204,7 @@ def _ranked_faults(
 
 def _drift(outcomes: Outcomes, time: Array) -> tuple[float, float]:
     """Returns the p-value and size of the largest change over time, allowing for a trend."""
-    events, period = outcomes.events(recalibrated=True), periods(time, _PERIODS)
+    events, period = outcomes.events(recalibrated=True), periods(time)
     design_effect = events.design_effect(trends=2)
     if not design_effect.known:
         return np.nan, 0.0

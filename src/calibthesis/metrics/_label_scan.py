@@ -32,7 +32,7 @@ from calibthesis.metrics._outcomes import Outcomes
 from calibthesis.metrics._quantile_ranks import QuantileRanks
 
 _MAX_ORDERED = 20  # values of a number or date, up to which every threshold is tested too
-_PERIODS, _MIN_PERIODS = 6, 4  # a label that is confined in time is for the test of drift
+_MIN_PERIODS = 4  # a label that is confined in time is for the test of drift
 _MAX_SERIES = 8  # that show the autocorrelation time
 _PRIOR_DOF = 5  # the weight of all labels' design effect in each one's own
 _MIN_SPREAD = 0.2  # the standard deviation of belonging to a group of 4% of the rows
@@ -161,7 +161,7 @@ class _Groups:
         """Returns the groups that span enough periods and clusters to show their own noise."""
         enough = np.ones(len(self), dtype=bool)
         if dependence.time is not None:
-            enough &= self._effective_counts(periods(dependence.time, _PERIODS)) >= _MIN_PERIODS
+            enough &= self._effective_counts(periods(dependence.time)) >= _MIN_PERIODS
         if dependence.clusters is not None and not self.are_clusters(dependence):
             enough &= self._effective_counts(dependence.clusters) >= MIN_DOF + 1
         return self[enough]

@@ -1,6 +1,7 @@
 """Model-agnostic quantile regression."""
 
 import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -48,10 +49,14 @@ class MAQRRegressor(Regressor):
             By default the mean of histogram boosting and extra trees.
         quantile_model: :math:`\hat g`, any regressor; its last input is the level, and crossed
             outputs are sorted. By default there is no table: a new row's quantiles are read from
-            its own neighbours, and cannot cross. With a ``radius`` it is monotone boosting.
+            its own neighbours, and cannot cross. With a ``radius`` or a ``bandwidth`` it is
+            monotone boosting.
         n_neighbors: The size of a neighbourhood; by default chosen out of fold, from 50 to 800.
         radius: Makes neighbourhoods balls of this radius in standardised features. ``"auto"`` is
             the mean distance to the ``n_neighbors``-th neighbour, by default the 40th.
+        bandwidth: Weighs a neighbour at the distance :math:`d` by :math:`e^{-d^2 / 2 h^2}`, for
+            this :math:`h`. ``radius="auto"`` then averages those weights in place of distances.
+            By default neighbours weigh alike.
         metric: The distance, by its name in scikit-learn.
         unbiased: Whether the k-th of m residuals has level :math:`k/(m+1)`, or else :math:`k/m`.
         rescale: Whether to fit :math:`\hat s`. Neighbours are then near in
@@ -75,6 +80,8 @@ class MAQRRegressor(Regressor):
         array([[1., 2.]])
     """
 
+    bandwidth: float | None = None  # released models have none
+
     def __init__(
         self,
         estimator: Any = None,
@@ -82,6 +89,7 @@ class MAQRRegressor(Regressor):
         quantile_model: Any = None,
         n_neighbors: int | None = None,
         radius: float | str | None = None,
+        bandwidth: float | None = None,
         metric: str = "euclidean",
         unbiased: bool = True,
         rescale: bool = True,
@@ -93,6 +101,7 @@ class MAQRRegressor(Regressor):
         self.quantile_model = quantile_model
         self.n_neighbors = n_neighbors
         self.radius = radius
+        self.bandwidth = bandwidth
         self.metric = metric
         self.unbiased = unbiased
         self.rescale = rescale
@@ -136,15 +145,17 @@ class MAQRRegressor(Regressor):
         folds = make_folds(cv, target, groups, self.random_state)
         rows, fold_of = held_out_rows(folds)
         inputs = self._point_model_inputs(X, x)
-        self.estimator_ = self._fit_point_model(inputs, target, np.arange(len(x)), seed)
-        if self.prefit or self.cv is None:
-            prediction = self._predict_point(self.estimator_, inputs)[rows]
-        else:
-            by_fold = []
-            for fold in folds:
-                model = self._fit_point_model(inputs, target, fold.train, seed)
-                by_fold.append(self._predict_point(model, _safe_indexing(inputs, fold.validation)))
+        fit = partial(self._fit_point_model, inputs, target, seed=seed)
+        # The folds come first, and keep no model, so that one forest is in memory at a time.
+        by_fold = [
+            self._predict_point(fit(fold.train), _safe_indexing(inputs, fold.validation))
+            for fold in ([] if self.prefit or self.cv is None else folds)
+        ]
+        self.estimator_ = fit(np.arange(len(x)))
+        if by_fold:
             prediction = np.concatenate(by_fold)
+        else:
+            prediction = self._predict_point(self.estimator_, inputs)[rows]
         residuals = ResidualModel(
             x[rows],
             prediction,
@@ -156,9 +167,10 @@ class MAQRRegressor(Regressor):
             unbiased=self.unbiased,
             count=count,
         )
-        if self.quantile_model is not None or self.radius is not None:
+        if any(option is not None for option in (self.quantile_model, self.radius, self.bandwidth)):
+            h = np.inf if self.bandwidth is None else as_number(self.bandwidth, "bandwidth", 1e-6)
             residuals.fit_quantile_model(
-                self._make_quantile_model(residuals, seed), self._radius(residuals), seed
+                self._make_quantile_model(residuals, seed), self._radius(residuals, h), h, seed
             )
         self._fitted, self.n_neighbors_ = residuals, residuals.count
         return self
@@ -210,7 +222,7 @@ class MAQRRegressor(Regressor):
         increasing_in_level = [0] * residuals.near.points.shape[1] + [1]
         return Boosting(monotonic_cst=increasing_in_level, random_state=seed)
 
-    def _radius(self, residuals: ResidualModel) -> float | None:
+    def _radius(self, residuals: ResidualModel, bandwidth: float) -> float | None:
         if self.radius == "auto":
-            return residuals.near.mean_radius(residuals.count)
+            return residuals.near.mean_radius(residuals.count, bandwidth)
         return None if self.radius is None else as_number(self.radius, "radius")

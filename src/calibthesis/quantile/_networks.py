@@ -37,6 +37,7 @@ class QuantileNetwork(Network):
 
     extra_inputs: int  # the MLP's input units beyond the features
     outputs: int  # its output units
+    margins: tuple[float, float]  # the least level drawn: for other losses, and the interval score
     sharpness_weight: Tensor
     percentiles: Tensor
 
@@ -55,7 +56,7 @@ class QuantileNetwork(Network):
 
     def sample_levels(self, rng: np.random.Generator, steps: int) -> Array:
         loss, n_levels = self.objective.loss, self.objective.n_levels
-        margin = 5e-3 if loss == "interval" else 1e-4  # the interval score weighs level p by 1 / p
+        margin = self.margins[loss == "interval"]
         if loss == "pinball":
             return rng.uniform(margin, 1 - margin, (steps, n_levels))
         lower = rng.uniform(margin, 0.5, (steps, n_levels // 2))
@@ -89,6 +90,7 @@ class LevelInputNetwork(QuantileNetwork):
     rows_per_pass = 160
     extra_inputs = 1
     outputs = 1
+    margins = 1e-7, 1e-7  # all of (0, 1), as far as single precision can tell 1 − p from 1
 
     def quantiles(self, x: Tensor, levels: Tensor) -> Tensor:
         if _fused_mlp.supports(self.body, x):
@@ -108,6 +110,7 @@ class MonotoneNetwork(QuantileNetwork):
 
     extra_inputs = 0
     outputs = len(_KNOTS)
+    margins = 1e-4, 5e-3  # the interval score weighs level p by 1 / p, which makes steps noisy
     knots: Tensor
 
     def __init__(self, body: nn.Module, objective: Objective, sharpness_weight: float) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.special import logsumexp
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.model_selection import LeaveOneGroupOut
@@ -95,30 +96,36 @@ class Neighbourhoods:
         ]
         return counts[np.argmin(scores @ weights[rows])]
 
-    def mean_radius(self, count: int) -> float:
-        """Returns the mean distance to the ``count``-th neighbour."""
-        count = min(count, len(self.points))
+    def mean_radius(self, count: int, bandwidth: float) -> float:
+        """Returns the mean distance to the ``count``-th other row, averaged as kernel values."""
+        count = min(count + 1, len(self.points))
         batches = (self.points[rows] for rows in chunks(len(self.points), count))
-        return float(
-            np.concatenate([self.index.kneighbors(p, count)[0][:, -1] for p in batches]).mean()
-        )
+        far = np.concatenate([self.index.kneighbors(p, count)[0][:, -1] for p in batches])
+        if bandwidth == np.inf:
+            return float(far.mean())
+        log_mean = logsumexp(-((far / bandwidth) ** 2) / 2, b=1 / len(far))
+        return float(bandwidth * np.sqrt(max(-2 * log_mean, 0)))
 
-    def quantile_dataset(self, count: int, radius: float | None, seed: int) -> tuple[Array, Array]:
+    def quantile_dataset(
+        self, count: int, radius: float | None, bandwidth: float, seed: int
+    ) -> tuple[Array, Array]:
         """Returns Algorithm 1's data set: inputs (point, level), and residuals as targets.
 
         If it would outgrow memory, it holds the neighbourhoods of a random subset of the rows.
         """
         inputs, targets, size = [], [], 0
-        for row, near in self._neighbours(
+        for row, distances, near in self._neighbours(
             generator(seed, "table").permutation(len(self.points)), count, radius
         ):
             if len(near) < 2:
                 continue
-            values = np.sort(self.residuals[near])
-            if self.unbiased:
-                levels = np.arange(1, len(near) + 1) / (len(near) + 1)
+            order = np.argsort(self.residuals[near])
+            values = self.residuals[near[order]]
+            below = np.exp(-((distances[order] / bandwidth) ** 2) / 2).cumsum()
+            if self.unbiased:  # a new residual is one more, of the greatest weight
+                levels = below / (below[-1] + 1)
             else:
-                levels = np.searchsorted(values, values, side="right") / len(near)
+                levels = below[np.searchsorted(values, values, side="right") - 1] / below[-1]
             inputs.append(np.column_stack([np.tile(self.points[row], (len(near), 1)), levels]))
             targets.append(values)
             size += inputs[-1].size
@@ -130,18 +137,14 @@ class Neighbourhoods:
 
     def _neighbours(
         self, rows: Array, count: int, radius: float | None
-    ) -> Iterator[tuple[int, Array]]:
-        """Yields each row and its neighbours: those within ``radius``, or else the nearest."""
+    ) -> Iterator[tuple[int, Array, Array]]:
+        """Yields each row, and the distances and indices of those in the radius, or the nearest."""
         for batch in np.array_split(rows, len(rows) // 256 + 1):
             if radius is None:
-                neighbours = self.index.kneighbors(
-                    self.points[batch], min(count, len(self.points)), return_distance=False
-                )
+                found = self.index.kneighbors(self.points[batch], min(count, len(self.points)))
             else:
-                neighbours = self.index.radius_neighbors(
-                    self.points[batch], radius, return_distance=False
-                )
-            yield from zip(batch, neighbours, strict=True)
+                found = self.index.radius_neighbors(self.points[batch], radius)
+            yield from zip(batch, *found, strict=True)
 
     def _quantiles(self, points: Array, counts: Any, levels: Array) -> Array:
         max_count = min(max(counts), len(self.points))
@@ -190,10 +193,12 @@ class ResidualModel:
         self.regressor: Any = None
         self._seen = splits, prediction, spread
 
-    def fit_quantile_model(self, regressor: Any, radius: float | None, seed: int) -> None:
+    def fit_quantile_model(
+        self, regressor: Any, radius: float | None, bandwidth: float, seed: int
+    ) -> None:
         """Fits ``regressor`` to Algorithm 1's data set, and makes it the source of quantiles."""
-        inputs, targets = self.near.quantile_dataset(self.count, radius, seed)
-        self.table_scale = Scale.of(targets)
+        inputs, targets = self.near.quantile_dataset(self.count, radius, bandwidth, seed)
+        self.table_scale = Scale.of(targets) if self.spread else Scale(np.zeros(()), np.ones(()))
         self.regressor = regressor.fit(inputs, self.table_scale.remove(targets))
 
     def quantiles(self, x: Array, prediction: Array, levels: Array) -> Array:

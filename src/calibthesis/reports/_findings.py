@@ -19,7 +19,6 @@ from calibthesis.metrics._scores import paired
 
 _COVERAGES = (0.5, 0.8, 0.9, 0.95)
 _MAX_SCORED = 5_000  # rows of a joint forecast, whose scores cost a thousand draws each
-_PERIODS = 6
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ class Findings:
         """The stated and the observed rate of the event, in each of some successive periods."""
         if self.rows.time is None:
             return []
-        blocks = periods(self.rows.time, _PERIODS)
+        blocks = periods(self.rows.time)
         return [self.event.rates(blocks == block) for block in np.unique(blocks)]
 
     @property

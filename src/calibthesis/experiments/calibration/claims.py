@@ -14,6 +14,9 @@ _marginal_claim = partial(
     setting="On the toy problem",
     replicate="sample",
 )
+_group_claim = partial(
+    _marginal_claim, source="Not in the sources", figure="fig-groups", margin=0.01
+)
 _toy_claim = partial(
     Claim,
     source="Thesis Figure 2.1",
@@ -26,8 +29,7 @@ _real_claim = partial(
     Claim,
     table="real",
     figure="fig-repairs",
-    setting="On the real tables",
-    first=Of("SQR's calibration error", "SQR", "calibration_error"),
+    setting="On the real data sets",
     margin=0.01,
     replicate="fold",
 )
@@ -53,6 +55,7 @@ def _check_proposition_1(rows: pd.DataFrame) -> tuple[bool, str]:
 NOTIONS = [
     _marginal_claim(
         id="marginal-is-calibrated",
+        role="detail",
         statement="A forecast that ignores x can be calibrated on average.",
         kind="same",
         first=Of(
@@ -73,6 +76,23 @@ NOTIONS = [
         margin=0.2,
     ),
 ]
+GROUPS = [
+    _group_claim(
+        id="random-groups-are-blind",
+        statement="Random groups of rows cannot tell the truth from a forecast that ignores the "
+        "features.",
+        kind="same",
+        first=Of("that forecast's error in the worst random tenth", "Ignores x", "random_groups"),
+        second=Of("the truth's", "Truth", "random_groups"),
+    ),
+    _group_claim(
+        id="feature-groups-see",
+        role="detail",
+        statement="Groups defined by the features expose a forecast that ignores them.",
+        first=Of("that forecast's error in the worst decile of x", "Ignores x", "deciles"),
+        second=Of("the truth's", "Truth", "deciles"),
+    ),
+]
 SHARPER = [
     Exact(
         id="sharper-is-miscalibrated",
@@ -87,6 +107,7 @@ SHARPER = [
 PROPOSITION = [
     Exact(
         id="pinball-detached",
+        role="detail",
         source="Thesis §2.2, Proposition 1",
         statement="A model can have a lower pinball loss than another, and be worse calibrated.",
         table="proposition",
@@ -99,17 +120,18 @@ TOY = [
     _toy_claim(
         id="loss-falls-calibration-worsens-loss",
         role="detail",
-        statement="SQR's loss on new rows keeps falling until the epoch that validation chooses.",
-        first=Of("SQR's pinball loss halfway through training", "SQR, halfway", "loss"),
-        second=Of("that at the end", "SQR", "loss"),
+        statement="SQR's loss on new rows keeps falling as it trains.",
+        first=Of("SQR's pinball loss in the second quarter of training", "SQR, early", "loss"),
+        second=Of("that in the last", "SQR, late", "loss"),
         ratio=True,
         margin=0.03,
     ),
     _toy_claim(
         id="loss-falls-calibration-worsens-error",
-        statement="SQR's calibration on new rows gets worse as its loss falls.",
-        first=Of("SQR's calibration error at the end", "SQR", "error"),
-        second=Of("that halfway", "SQR, halfway", "error"),
+        statement="As a network trains on the pinball loss, its calibration gets worse.",
+        figure="fig-early-late",
+        first=Of("SQR's calibration error in the last quarter of training", "SQR, late", "error"),
+        second=Of("that in the second", "SQR, early", "error"),
         margin=0.01,
     ),
     _toy_claim(
@@ -122,6 +144,7 @@ TOY = [
     ),
     _toy_claim(
         id="sqr-too-sharp-width",
+        role="detail",
         statement="SQR ends sharper than the truth.",
         first=Of("the true 95% interval's width", "SQR", "true_width"),
         second=Of("SQR's", "SQR", "width"),
@@ -151,12 +174,16 @@ REAL = [
         id="pinball-miscalibrates",
         source="Thesis §2.2",
         statement="Networks trained on the pinball loss come out miscalibrated.",
+        first=Of("SQR's calibration error", "SQR", "calibration_error"),
         second=Of("the error of chance", "SQR", "calibration_expected"),
     ),
     _real_claim(
-        id="cali-better-on-real",
-        source="Thesis §2.2.1.2",
-        statement="The calibration loss gives better calibration than the pinball loss.",
-        second=Of("Cali's", "Cali", "calibration_error"),
+        id="recalibration-beats-cali",
+        source="Not in the sources",
+        statement="Recalibrating on held-out rows calibrates better than training on the "
+        "calibration loss.",
+        recipe="ours",
+        first=Of("Cali's calibration error", "Cali", "calibration_error"),
+        second=Of("recalibrated SQR's", "SQR, recalibrated", "calibration_error"),
     ),
 ]

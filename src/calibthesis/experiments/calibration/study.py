@@ -101,7 +101,7 @@ def proposition_1() -> pd.DataFrame:
 def toy_fits(models: list[Any], training: int, validation: int, seed: int) -> list[Checkpointed]:
     """The models with their checkpoints, each trained on its own sample of the toy problem."""
     data, splits = toy_samples(len(models), training, validation, seed)
-    return fit_with_checkpoints(models, data.X, data.y, splits, max(1, models[0].max_epochs // 40))
+    return fit_with_checkpoints(models, data.X, data.y, splits, min(25, models[0].max_epochs))
 
 
 def learning_curves(fits: list[Checkpointed]) -> list[pd.DataFrame]:
@@ -113,7 +113,11 @@ def learning_curves(fits: list[Checkpointed]) -> list[pd.DataFrame]:
 def toy_training(
     run: Run, sizes: Sequence[int], validation: int, samples: int, seed: int, **training: Any
 ) -> dict[str, pd.DataFrame]:
-    """Exact scores halfway through training and at its end, and the learning curves."""
+    """Exact scores at the epoch that validation chose, and the learning curves.
+
+    *early* and *late* are means over the second and the last quarter of a run. Nothing chose
+    those epochs, so they can be compared with each other.
+    """
     trials = {
         (size, loss): partial(
             toy_fits,
@@ -134,10 +138,11 @@ def toy_training(
             end["error_expected"] = np.sqrt(
                 2 / np.pi * PERCENTILES * (1 - PERCENTILES) / size
             ).mean()
-            halfway = curve.iloc[(curve.epoch[:-1] - end.epoch / 2).abs().argmin()]
+            quarters = np.array_split(np.arange(4 * (len(curve) - 1)) // 4, 4)
             scores += [
                 (f"{size} rows", loss, k, end),
-                (f"{size} rows", f"{loss}, halfway", k, halfway),
+                (f"{size} rows", f"{loss}, early", k, curve.iloc[quarters[1]].mean()),
+                (f"{size} rows", f"{loss}, late", k, curve.iloc[quarters[3]].mean()),
             ]
     by_epoch = pd.concat(
         {

@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 from calibthesis.data.synthetic import NOISES, noisy_sine
 from calibthesis.experiments.lbc.dependence import curve_with_band
-from calibthesis.experiments.lbc.point_losses import LOSSES
 from calibthesis.experiments.shared.plotting import (
     Colours,
     dot_plot,
@@ -21,6 +20,7 @@ from calibthesis.experiments.shared.plotting import (
     shade_chance,
     shade_margin,
 )
+from calibthesis.experiments.shared.point_losses import LOSSES
 from calibthesis.lbc._regressor import COVERAGES
 from calibthesis.pipeline.estimates import ratio
 from calibthesis.plots import plot_partial_dependence

@@ -12,7 +12,6 @@ from calibthesis import metrics
 from calibthesis._checks import Array
 from calibthesis.data.load import load_regression
 from calibthesis.data.synthetic import NOISES, four_noises, noisy_sine
-from calibthesis.experiments.lbc.point_losses import PointRegressor
 from calibthesis.experiments.shared.fitting import (
     Table,
     fit_all,
@@ -20,6 +19,7 @@ from calibthesis.experiments.shared.fitting import (
     load_folds,
     stacked_forecasts,
 )
+from calibthesis.experiments.shared.point_losses import PointRegressor
 from calibthesis.experiments.shared.splits import random_split
 from calibthesis.experiments.shared.tables import rounded
 from calibthesis.experiments.shared.toy import toy_samples

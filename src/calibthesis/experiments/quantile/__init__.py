@@ -1,1 +1,4 @@
-"""The chapter on quantile methods: its ``study``, ``figures``, ``claims`` and ``theory``."""
+"""The chapter on quantile methods: its ``study``, ``figures``, ``claims`` and ``theory``.
+
+``maqr`` has the versions of MAQR, and ``drawings`` the pictures that need no study.
+"""

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from calibthesis.experiments.quantile.maqr import SHORT
 from calibthesis.experiments.quantile.study import FEW_FEATURES, MANY_FEATURES
 from calibthesis.experiments.quantile.theory import LEVEL
 from calibthesis.pipeline.claims import Claim, Exact, Of
@@ -13,7 +14,7 @@ _real_claim = partial(
     Claim,
     table="real",
     figure="fig-quantile-real",
-    setting="On the real tables",
+    setting="On the real data sets",
     margin=0.01,
     replicate="fold",
 )
@@ -22,7 +23,23 @@ _weight_claim = partial(
     source="Thesis §2.2.1.2, Eq. 2.8",
     table="frontier",
     figure="fig-frontier",
+    setting="On the smallest data sets",
     role="detail",
+)
+_dimension_claim = partial(
+    Claim,
+    role="detail",
+    source="Thesis §2.2.1.2",
+    table="dimensions",
+    figure="quantile-dimensions",
+    setting=f"From {FEW_FEATURES} simulated features to {MANY_FEATURES}",
+    first=Of("the factor by which MAQR's pinball loss grows", "MAQR", "harm"),
+    ratio=True,
+    margin=0.03,
+    replicate="sample",
+)
+_change_claim = partial(
+    _real_claim, source="Not in the sources", recipe="ours", table="changes", figure="fig-changes"
 )
 _SQR = Of("SQR's calibration error", "SQR", "calibration_error")
 
@@ -49,12 +66,12 @@ def _check_interval_score(rows: pd.DataFrame) -> tuple[bool, str]:
 def _batching_claim(name: str, outcome: str, measure: str) -> Claim:
     return Claim(
         id=f"group-batching-{name}",
-        role="headline" if name == "adversarial" else "detail",
+        role="detail",
         source="Thesis §2.2.1.4",
-        statement=f"Group batching improves {outcome}.",
+        statement=f"On the toy problem, group batching improves {outcome}.",
         table="batching",
-        figure="group-batching",
-        setting="For Cali on the toy problem",
+        figure="group-batching-toy",
+        setting="For Cali",
         first=Of(f"{measure} with shuffled batches", "Shuffled", name),
         second=Of("that with grouped ones", "Grouped", name),
         margin=0.01,
@@ -103,31 +120,69 @@ REAL = [
     _real_claim(
         id="cali-beats-sqr",
         source="Thesis §2.2.1.2",
-        statement="Cali, with its penalty tuned, is better calibrated than SQR.",
+        statement="The calibration loss gives better-calibrated quantiles than the pinball loss.",
         first=_SQR,
         second=Of("Cali's", "Cali", "calibration_error"),
     ),
     _real_claim(
-        id="maqr-beats-sqr",
-        source="Thesis §2.2.1.1",
-        statement="MAQR is better calibrated than SQR.",
-        first=_SQR,
-        second=Of("MAQR's", "MAQR", "calibration_error"),
-    ),
-    _real_claim(
         id="interval-beats-sqr",
         source="Thesis §2.2.1.3",
-        statement="The interval score gives better-calibrated central intervals than SQR.",
+        statement="The interval score gives better-calibrated intervals than the pinball loss.",
         first=Of("the error in coverage of SQR's intervals", "SQR", "interval_calibration_error"),
         second=Of("Interval's", "Interval", "interval_calibration_error"),
     ),
     _real_claim(
-        id="maqr-beats-sqr-ours",
+        id="maqr-beats-sqr",
         source="Thesis §2.2.1.1",
+        statement="Quantiles from neighbours' residuals (MAQR) are better calibrated than a "
+        "network's that is trained on the pinball loss.",
+        first=_SQR,
+        second=Of("MAQR's", "MAQR", "calibration_error"),
+    ),
+    _real_claim(
+        id="maqr-ours-is-accurate",
+        source="Not in the sources",
+        statement="MAQR around trees, with out-of-fold residuals, is more accurate than a network "
+        "that is trained on the pinball loss.",
+        recipe="ours",
+        first=Of("SQR's pinball loss", "SQR", "check_score"),
+        second=Of("our MAQR's", "MAQR, ours", "check_score"),
+        ratio=True,
+        margin=0.03,
+    ),
+    _real_claim(
+        id="maqr-beats-sqr-ours",
+        role="detail",
+        source="Not in the sources",
         statement="Our version of MAQR is better calibrated than the published SQR.",
         recipe="ours",
         first=_SQR,
         second=Of("our MAQR's", "MAQR, ours", "calibration_error"),
+    ),
+    _real_claim(
+        id="cali-beats-sqr-ours",
+        role="detail",
+        source="Not in the sources",
+        statement="The calibration loss keeps its lead under our training settings.",
+        recipe="ours",
+        first=Of("our SQR's calibration error", "SQR, ours", "calibration_error"),
+        second=Of("our Cali's", "Cali, ours", "calibration_error"),
+    ),
+]
+CHANGES = [
+    _change_claim(
+        id="maqr-held-out-beats-sqr",
+        statement="Given residuals from held-out rows, MAQR is better calibrated than a network "
+        "that is trained on the pinball loss.",
+        first=_SQR,
+        second=Of("that of MAQR with them", "Held-out residuals", "calibration_error"),
+    ),
+    _change_claim(
+        id="maqr-weight-decay-helps",
+        role="detail",
+        statement="Weight decay in its mean network makes MAQR better calibrated.",
+        first=Of("MAQR's calibration error without it", SHORT, "calibration_error"),
+        second=Of("that with a decay of 1", "Weight decay of 1", "calibration_error"),
     ),
 ]
 WEIGHTS = [
@@ -147,22 +202,28 @@ WEIGHTS = [
     ),
 ]
 DIMENSIONS = [
-    Claim(
+    _dimension_claim(
+        id="maqr-loses-in-high-dimensions",
+        statement="MAQR loses accuracy in high dimensions.",
+        second=Of("no change", constant=1),
+    ),
+    _dimension_claim(
         id="maqr-suffers-in-high-dimensions",
-        role="detail",
-        source="Thesis §2.2.1.2",
         statement="In high dimensions MAQR suffers more than a quantile network does.",
-        table="dimensions",
-        figure="quantile-dimensions",
-        setting=f"From {FEW_FEATURES} simulated features to {MANY_FEATURES}",
-        first=Of("the factor by which MAQR's pinball loss grows", "MAQR", "harm"),
         second=Of("SQR's", "SQR", "harm"),
-        ratio=True,
-        margin=0.03,
-        replicate="sample",
-    )
+    ),
 ]
 BATCHING = [
+    _real_claim(
+        id="group-batching-real",
+        source="Thesis §2.2.1.4",
+        statement="Batches grouped by a feature improve adversarial group calibration.",
+        table="grouping",
+        figure="fig-grouping",
+        setting="For Cali on the real data sets",
+        first=Of("the worst random group's error with shuffled batches", "Cali", "adversarial"),
+        second=Of("that with the period chosen on validation rows", "Chosen", "adversarial"),
+    ),
     _batching_claim(
         "adversarial", "calibration in random groups", "the worst random group's error"
     ),

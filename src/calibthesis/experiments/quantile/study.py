@@ -13,6 +13,7 @@ from calibthesis import metrics
 from calibthesis._checks import Array
 from calibthesis._random import generator
 from calibthesis.data.synthetic import four_noises
+from calibthesis.experiments.quantile import maqr
 from calibthesis.experiments.shared.fitting import (
     Part,
     Table,
@@ -21,7 +22,7 @@ from calibthesis.experiments.shared.fitting import (
     largest_first,
     with_targets,
 )
-from calibthesis.experiments.shared.recipes import LOSSES, paper_tables, published, published_maqr
+from calibthesis.experiments.shared.recipes import LOSSES, paper_tables, published
 from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.experiments.shared.toy import exact_scores, toy_samples
 from calibthesis.experiments.shared.trials import Key, Replicate, Run, Scores
@@ -43,7 +44,7 @@ QUOTED = {
     "yacht": [(9.4, 1.0), (8.3, 2.0), (7.5, 4.5), (6.8, 2.4)],
 }
 QUOTED_METHODS = ("SQR", "Cali", "Interval", "MAQR")
-NETWORKS: dict[str, Callable] = {m: partial(published, m) for m in ("Interval", "SQR")}
+NETWORKS: dict[str, Callable] = {m: partial(published, m) for m in ("Interval", "SQR", "Cali")}
 NETWORKS |= {f"{m}, ours": partial(NeuralQuantileRegressor, loss) for m, loss in LOSSES.items()}
 NETWORKS |= {"Gaussian": GaussianRegressor}
 
@@ -74,55 +75,61 @@ def networks(
     return by_method(_scores(run, tables, {key: test for key, (_, test) in fits.items()}))
 
 
-def cali(
+def tuned_cali(
     run: Run,
     names: Sequence[str],
-    weights: Sequence[float],
+    option: str,
+    values: Sequence[float],
     max_rows: int | None,
     folds: int,
     seed: int,
     **training: Any,
-) -> dict[str, pd.DataFrame]:
-    """Cali's test scores at the λ of least group error in a fold's validation, and at every λ."""
+) -> pd.DataFrame:
+    """Cali's test scores at each value of an option, and at the one that each fold chooses.
+
+    A fold chooses the least error in random groups of its validation rows.
+    """
     tables = paper_tables(names, max_rows, folds, seed)
-    grid = {f"λ = {weight:g}": weight for weight in weights}
-    methods = {m: partial(published, "Cali", sharpness_weight=float(w)) for m, w in grid.items()}
+    grid = {f"{value:g}": value for value in values}
+    methods = {label: partial(published, "Cali", **{option: v}) for label, v in grid.items()}
     fits = fit_all(run, tables, methods, seed, **training)
     validations, tests = (
         _scores(run, tables, {key: parts[k] for key, parts in fits.items()}) for k in (0, 1)
     )
-    chosen = {}
     for fold, scores in validations.items():
         best = pd.DataFrame(scores).loc["adversarial"].idxmin()
-        chosen[fold] = {"Cali": tests[fold][best] | {"weight": grid[best]}}
-    frontier = by_method(tests)
-    ends = dict(zip(grid, ["least", *["between"] * (len(grid) - 2), "greatest"], strict=True))
-    frontier = frontier.assign(label=frontier.method, method=frontier.method.map(ends))
-    return {"cali": by_method(chosen), "frontier": frontier}
+        tests[fold] = tests[fold] | {"Chosen": tests[fold][best] | {"choice": grid[best]}}
+    return by_method(tests)
 
 
-def maqr(
+def script(
     run: Run,
     names: Sequence[str],
     methods: Sequence[str],
     max_rows: int | None,
     folds: int,
     seed: int,
-    max_epochs: int,
+    **training: Any,
 ) -> pd.DataFrame:
-    """The test scores of versions of MAQR. They make their own folds of the rows not tested."""
-    tables, trials = paper_tables(names, max_rows, folds, seed), {}
-    for name, (X, y, splits) in largest_first(tables):
-        for k, (train, validation, test) in enumerate(splits):
-            models = {
-                "MAQR": published_maqr(max_epochs, seed + k),
-                "MAQR, ours": MAQRRegressor(random_state=seed + k),
-            }
-            for method in methods:
-                trials[Key(name, method, k)] = partial(
-                    fit_and_forecast, models[method], X, y, np.r_[train, validation], test
-                )
-    return by_method(_scores(run, tables, with_targets(tables, run("MAQR", trials))))
+    """The test scores of these versions of the script for MAQR."""
+    tables = paper_tables(names, max_rows, folds, seed)
+    forecasts = maqr.forecasts(run, tables, methods, seed, **training)
+    return by_method(_scores(run, tables, with_targets(tables, forecasts)))
+
+
+def our_maqr(
+    run: Run, names: Sequence[str], max_rows: int | None, folds: int, seed: int
+) -> pd.DataFrame:
+    """The test scores of the library's default, which makes its own folds of the other rows."""
+    tables = paper_tables(names, max_rows, folds, seed)
+    trials = {
+        Key(name, "MAQR, ours", k): partial(
+            fit_and_forecast, MAQRRegressor(random_state=seed + k), X, y, np.r_[a, b], test
+        )
+        for name, (X, y, splits) in largest_first(tables)
+        for k, (a, b, test) in enumerate(splits)
+    }
+    return by_method(_scores(run, tables, with_targets(tables, run("our MAQR", trials))))
 
 
 def together(*tables: pd.DataFrame) -> pd.DataFrame:
@@ -142,14 +149,21 @@ def _scores(
     return run("scores", trials)
 
 
-def compare_with_paper(rows: pd.DataFrame) -> pd.DataFrame:
-    """A table of our 95% intervals and the paper's figures, marked above, below or within them."""
+def quoted_error(names: Sequence[str], method: str) -> float:
+    """The paper's mean calibration error over those of these data sets that it reports."""
+    column = QUOTED_METHODS.index(method)
+    return float(np.mean([QUOTED[name][column][0] for name in names if name in QUOTED])) / 100
+
+
+def compare_with_paper(rows: pd.DataFrame, methods: Mapping[str, str]) -> pd.DataFrame:
+    """A table of our 95% intervals and the paper's figures, marked above, below or within them.
+
+    ``methods`` gives the paper's name for each of ours.
+    """
     table = {}
-    for name, (k, method) in product(rows.dataset.unique(), enumerate(QUOTED_METHODS)):
-        line = {}
-        for metric, quoted in zip(
-            ("calibration_error", "width"), QUOTED.get(name, [()] * 4)[k], strict=False
-        ):
+    for name, (method, theirs) in product(rows.dataset.unique(), methods.items()):
+        line, figures = {}, QUOTED.get(name, [()] * 4)[QUOTED_METHODS.index(theirs)]
+        for metric, quoted in zip(("calibration_error", "width"), figures, strict=False):
             e, word = level(rows[rows.dataset == name], metric, method), metric.split("_")[-1]
             side = (
                 "above" if quoted > 100 * e.high else "below" if quoted < 100 * e.low else "within"
@@ -158,6 +172,13 @@ def compare_with_paper(rows: pd.DataFrame) -> pd.DataFrame:
             line[f"Paper's {word}"] = f"{quoted:.1f},\u00a0{side}"
         table[name, method] = line
     return pd.DataFrame(table).T.dropna().rename_axis(["Data", "Method"])
+
+
+def misses(comparison: pd.DataFrame, column: str, side: str) -> str:
+    """Names the cells of :func:`compare_with_paper` in which the paper lies on this side."""
+    found = comparison[comparison[column].str.endswith(side)].reset_index()
+    named = [f"{m} on {', '.join(part.Data)}" for m, part in found.groupby("Method", sort=False)]
+    return "; ".join(named) or "none"
 
 
 def dimensions(run: Run, rows: int, samples: int, seed: int, **training: Any) -> pd.DataFrame:
@@ -173,24 +194,13 @@ def dimensions(run: Run, rows: int, samples: int, seed: int, **training: Any) ->
         str(d): Table(pd.DataFrame(x[:, :d]), y, splits) for d in (FEW_FEATURES, MANY_FEATURES)
     }
     fits = fit_all(run, tables, {"SQR": partial(published, "SQR")}, seed, **training)
-    trials = {
-        Key(name, "MAQR", k): partial(
-            fit_and_forecast,
-            published_maqr(training["max_epochs"], seed + k).set_params(quantile_model=None),
-            table.X,
-            y,
-            np.r_[train, validation],
-            test,
-        )
-        for name, table in tables.items()
-        for k, (train, validation, test) in enumerate(splits)
-    }
-    forecasts = {key: test.forecast for key, (_, test) in fits.items()} | run("MAQR", trials)
+    forecasts = {key: test.forecast for key, (_, test) in fits.items()}
+    forecasts |= maqr.forecasts(run, tables, [maqr.SHORT], seed, **training)
     targets = [y[test] for *_, test in splits]
     scores = {key: metrics.check_score(targets[key.seed], f) for key, f in forecasts.items()}
     results = []
-    for method, k in product(("SQR", "MAQR"), range(samples)):
-        few, many = (scores[name, method, k] for name in tables)
+    for (method, version), k in product({"SQR": "SQR", "MAQR": maqr.SHORT}.items(), range(samples)):
+        few, many = (scores[Key(name, version, k)] for name in tables)
         results.append(("simulated", method, k, {"few": few, "many": many, "harm": many / few}))
     return tidy(results)
 
