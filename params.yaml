@@ -122,7 +122,7 @@ hdr:
     demo_rows: 2000
     dimensions: [2, 8, 32, 128]
     scale_rows: 400
-    scale_samples: 5
+    scale_samples: 10
     datasets: [power, wine_red, concrete, energy]
     mixture_datasets: [wine_red]
     max_rows: 2500
@@ -130,8 +130,8 @@ hdr:
     max_epochs: 1000
     overfit_epochs: 200
     rollout_datasets: [rf1]
-    periods: 12
-    rollout_starts: 40
+    periods: 24
+    rollout_starts: 20
   smoke:
     seed: 0
     samples: 2

@@ -194,7 +194,9 @@ chapter.quote(classes=study.CLASSES, actions=measures.ACTIONS, cost_tables=measu
 profits, drift = chapter.study(
     "orders", study.orders, demand_datasets, bakeries, test_days, order_draws, seed, **training
 )
-chapter.figure("profits", figures.profits(profits))
+worth = chapter.study("dependence", study.dependence, demo_rows, seeds[:5])
+tight, ruinous = (profits[profits.dataset == terms] for terms in measures.TERMS)
+chapter.figure("profits", figures.profits(tight))
 chapter.decide(claims.ORDERS)
 chapter.quote(bakeries=drift.seed.nunique(), order_draws=order_draws)
 
@@ -305,7 +307,7 @@ chapter.figure("agreement", figures.rankings(rankings))
 chapter.decide(claims.RANKINGS)
 chapter.quote(forecasters=2 * len(measures.SCALES) * len(measures.SHAPES))
 chapter.finish(
-    our_profit=level(profits, "profit", "Ours"),
+    our_profit=level(tight, "profit", "Ours"),
     online_cost_ratio=ratio(drift, "cost", "Online", "Once"),
     crps_rank_correlation=level(rankings, "mean", "CRPS"),
     calibration_rank_correlation=level(rankings, "mean", "Calibration error"),

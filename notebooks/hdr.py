@@ -251,6 +251,7 @@ chapter.figure("at-work", figure)
 scale_seeds = range(seed, seed + scale_samples)
 scales = chapter.study("scales", study.scales, dimensions, scale_rows, scale_seeds)
 chapter.figure("scales", figures.scales(scales))
+chapter.decide(claims.SCALES)
 p_values = scales.query("method == 'Ours' and metric == 'p_value'").value
 chapter.quote(rejected=(p_values <= 0.05).sum(), runs=len(p_values), scale_rows=scale_rows)
 
@@ -382,7 +383,7 @@ chapter.quote(mixture_tables=", ".join(mixture_datasets))
 
 # %% tags=["hide-input"]
 rivers = chapter.study("rollouts", study.rivers, periods, rollout_starts, seed, **training)
-chapter.figure("rollouts", figures.rivers(rivers))
+chapter.figure("rollouts", figures.rivers(rivers.query("dataset == 'Ensemble'")))
 chapter.decide(claims.RIVERS)
 chapter.quote(periods=periods)
 

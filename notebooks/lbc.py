@@ -179,7 +179,7 @@ chapter.figure("sine", figures.sines(curves, sine_sizes[0]))
 chapter.table("sine-beside", study.compare_with_slides(sines), ".4f")
 chapter.decide(claims.SINES)
 skewed = sines[sines.dataset == "asymmetric"]
-chapter.quote(".2f", oracle=ratio(skewed, "mse_oracle", "Huber", "LbC").mean)
+chapter.quote(".2f", oracle=ratio(skewed, "mse_oracle", "Huber, tuned", "LbC").mean)
 
 # %% [markdown]
 # ```{glue:figure} sine

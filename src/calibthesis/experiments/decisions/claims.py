@@ -12,10 +12,19 @@ _threshold_claim = partial(
     Claim,
     source="Thesis chapter 3, after Sahoo et al.",
     table="umbrellas",
-    figure="decisions-umbrellas",
+    figure="fig-loss-gaps",
     first=Of("the loss gap after isotonic recalibration", "Isotonic", "gap"),
     second=Of("that after threshold recalibration", "Threshold", "gap"),
     margin=0.03,
+)
+_class_claim = partial(
+    Claim,
+    source="Thesis chapter 3, after Zhao et al.",
+    table="classes",
+    figure="fig-classes",
+    setting="For two classifiers on real data sets",
+    margin=0.03,
+    replicate="fold",
 )
 _ordering_claim = partial(
     Claim,
@@ -23,6 +32,7 @@ _ordering_claim = partial(
     table="profits",
     figure="fig-profits",
     setting="As a share of what perfect foresight earns",
+    where={"dataset": "Tight budget"},
     margin=0.03,
     replicate="shop",
 )
@@ -37,7 +47,9 @@ _drift_claim = partial(
 )
 _optimisation_claim = partial(
     Claim,
-    source="Thesis chapter 3, citing Deshpande et al.",
+    source="Not in the sources",
+    recipe="ours",
+    role="detail",
     table="optimisation",
     figure="fig-optimisation",
     first=Of("the final regret without recalibration", "Base", "regret"),
@@ -49,7 +61,7 @@ _optimisation_claim = partial(
 _ranking_claim = partial(
     Claim,
     table="rankings",
-    figure="fig-agreement",
+    figure="fig-foretelling",
     setting="Among equally accurate forecasters",
     margin=0.1,
     replicate="fold",
@@ -66,46 +78,65 @@ UMBRELLAS = [
     ),
     _threshold_claim(
         id="threshold-calibration-real",
-        statement="Average calibration is not enough for threshold decisions, on real data.",
-        setting="For networks on real tables",
+        statement="To foresee the loss of a threshold decision, average calibration is not enough.",
+        setting="For networks on real data sets",
         where={"kind": "real"},
         replicate="fold",
     ),
 ]
 CLASSES = [
-    Claim(
+    _class_claim(
+        id="confidence-is-not-enough",
+        statement="With lopsided costs, a classifier needs more than temperature scaling to "
+        "foresee its loss.",
+        first=Of("the loss gap after temperature scaling", "Temperature", "lopsided_gap"),
+        second=Of("the gap of chance", "Temperature", "lopsided_gap_expected"),
+    ),
+    _class_claim(
+        id="decision-calibration-lopsided",
+        role="detail",
+        statement="With lopsided costs, decision recalibration narrows the loss gap further.",
+        first=Of("the loss gap after temperature scaling", "Temperature", "lopsided_gap"),
+        second=Of("that after decision recalibration", "Temperature + decision", "lopsided_gap"),
+    ),
+    _class_claim(
         id="decision-calibration-classes",
-        source="Thesis chapter 3, after Zhao et al.",
-        statement="A classifier needs more than calibrated confidence to foresee its costs.",
-        table="classes",
-        figure="fig-classes",
-        setting="For two classifiers on real tables",
+        role="detail",
+        statement="With even costs, decision recalibration narrows the loss gap further.",
         first=Of("the loss gap after temperature scaling", "Temperature", "gap"),
         second=Of("that after decision recalibration", "Temperature + decision", "gap"),
-        margin=0.03,
-        replicate="fold",
-    )
+    ),
 ]
 ORDERS = [
     _ordering_claim(
         id="hdr-helps-ordering-base",
-        statement="HDR recalibration improves decisions that rest on joint demand.",
-        first=Of("the published recipe's profit", "Published", "profit"),
+        statement="HDR recalibration of a demand forecast raises the profit of orders.",
+        first=Of("the published method's profit", "Published", "profit"),
         second=Of("the base model's", "Base", "profit"),
     ),
     _ordering_claim(
         id="hdr-helps-ordering-marginal",
         role="detail",
         statement="HDR recalibration gives better orders than the marginal method does.",
-        first=Of("the published recipe's profit", "Published", "profit"),
+        first=Of("the published method's profit", "Published", "profit"),
+        second=Of("the marginal method's", "Marginal", "profit"),
+    ),
+    _ordering_claim(
+        id="hdr-helps-ordering-marginal-ruinous",
+        role="detail",
+        statement="Where a large shortage is ruinous, HDR recalibration gives better orders than "
+        "the marginal method does.",
+        where={"dataset": "Ruinous shortage"},
+        first=Of("the published method's profit", "Published", "profit"),
         second=Of("the marginal method's", "Marginal", "profit"),
     ),
     _ordering_claim(
         id="hdr-helps-ordering-ours",
+        source="Not in the sources",
         role="detail",
         statement="Radial recalibration improves decisions that rest on joint demand.",
         recipe="ours",
-        first=Of("our recipe's profit", "Ours", "profit"),
+        first=Of("our method's profit", "Ours", "profit"),
         second=Of("the base model's", "Base", "profit"),
     ),
 ]
@@ -131,13 +162,13 @@ DRIFT = [
 SEARCHES = [
     _optimisation_claim(
         id="recalibration-helps-optimisation",
-        statement="Recalibration improves Bayesian optimisation.",
+        statement="Isotonic recalibration improves Bayesian optimisation.",
         setting="With a fitted kernel, on three test functions",
         where={"surrogate": "Fitted"},
     ),
     _optimisation_claim(
         id="recalibration-helps-optimisation-misspecified",
-        statement="Recalibration improves Bayesian optimisation when the surrogate is wrong.",
+        statement="Isotonic recalibration improves Bayesian optimisation with a wrong surrogate.",
         setting="With a kernel that is too smooth, on three test functions",
         where={"surrogate": "Misspecified"},
     ),
@@ -146,7 +177,7 @@ RANKINGS = [
     _ranking_claim(
         id="calibration-is-not-utility",
         source="Thesis chapters 1 and 3",
-        statement="Calibration is not the metric that best predicts a model's utility.",
+        statement="A proper score predicts a forecaster's loss better than its calibration does.",
         first=Of("the CRPS's rank correlation with the tasks' losses", "CRPS", "mean"),
         second=Of("the calibration error's", "Calibration error", "mean"),
     ),

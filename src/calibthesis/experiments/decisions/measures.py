@@ -22,7 +22,13 @@ from calibthesis.decisions import (
 )
 from calibthesis.experiments.shared.fitting import Part, Table
 from calibthesis.experiments.shared.trials import Scores
-from calibthesis.forecasts import Forecast, GaussianForecast, JointSampleForecast, QuantileForecast
+from calibthesis.forecasts import (
+    Forecast,
+    GaussianForecast,
+    JointGaussianForecast,
+    JointSampleForecast,
+    QuantileForecast,
+)
 from calibthesis.recalibrate import (
     ClassRecalibrator,
     ConformalRecalibrator,
@@ -31,6 +37,11 @@ from calibthesis.recalibrate import (
 )
 
 ACTIONS, COST_TABLES = 3, 100
+RUIN = 25  # fifty times an ordinary cost
+# The budget, the penalty for each unit short beyond an allowance, and that allowance. The first and
+# last are shares of the mean total demand.
+TERMS = {"Tight budget": (1.1, 2, 0.05), "Ruinous shortage": (3, 20, 0.2)}
+CORRELATION = 0.8
 SERVICE_LEVEL = 0.9  # the share of days on which an order should suffice
 MONTH = 30  # days
 TASKS = ("Rare low", "Rare high", "Safe order")
@@ -67,7 +78,10 @@ def classify(model: Any, table: Table, fold: int) -> list[Part]:
 
 
 def class_decisions(held_out: Part, new: Part, seed: int) -> Scores:
-    """Each method's loss gap, when the Bayes action is taken under random cost matrices."""
+    """Each method's loss gap, when the Bayes action is taken under random cost matrices.
+
+    In the *lopsided* ones, each action is ruinous for one class, drawn at random.
+    """
     scaler = ClassRecalibrator("temperature").fit(*held_out)
     scaled = [scaler.transform(part.forecast) for part in (held_out, new)]
     decision = DecisionRecalibrator(n_actions=ACTIONS, random_state=seed).fit(held_out.y, scaled[0])
@@ -77,7 +91,9 @@ def class_decisions(held_out: Part, new: Part, seed: int) -> Scores:
         "Temperature + decision": decision.transform(scaled[1]),
         "Auto": ClassRecalibrator(random_state=seed).fit(*held_out).transform(new.forecast),
     }
-    tables = generator(seed, "costs").random((COST_TABLES, ACTIONS, len(new.forecast.classes)))
+    rng, classes = generator(seed, "costs"), len(new.forecast.classes)
+    tables = rng.random((COST_TABLES, ACTIONS, classes))
+    lopsided = tables + RUIN * np.eye(classes)[rng.integers(classes, size=tables.shape[:2])]
 
     def outcome(f: ClassForecast, costs: Array) -> dict[str, float]:
         losses = expected_loss(f, costs)
@@ -85,7 +101,14 @@ def class_decisions(held_out: Part, new: Part, seed: int) -> Scores:
         gaps = realised - losses.min(axis=1)
         return {"realised": realised.mean(), "gap": gaps.mean(), "standard_error": stats.sem(gaps)}
 
-    return {n: _loss_gap(pd.DataFrame(outcome(f, t) for t in tables)) for n, f in forecasts.items()}
+    return {
+        name: {
+            prefix + metric: value
+            for prefix, costs in {"": tables, "lopsided_": lopsided}.items()
+            for metric, value in _loss_gap(pd.DataFrame(outcome(f, t) for t in costs)).items()
+        }
+        for name, f in forecasts.items()
+    }
 
 
 def _loss_gap(decisions: pd.DataFrame) -> dict[str, float]:
@@ -95,22 +118,44 @@ def _loss_gap(decisions: pd.DataFrame) -> dict[str, float]:
     return {"gap": decisions.gap.abs().mean() / loss, "gap_expected": chance / loss, "loss": loss}
 
 
-def profits(
-    methods: Mapping[str, Any], past: Array, held_out: Part, new: Part, n_draws: int, seed: int
-) -> Scores:
-    """Profits as shares of that with the demand known, under terms that we invented.
-
-    Goods sell at three times cost, on a budget a tenth above the mean demand. Each unit short
-    beyond a twentieth of that demand costs a further two times cost.
-    """
+def make_shop(terms: str, past: Array) -> Inventory:
+    """A shop under terms that we invented, scaled to its past demand. Goods sell at triple cost."""
     total, ones = past.sum(axis=1).mean(), np.ones(past.shape[1])
-    shop = Inventory(3 * ones, ones, budget=1.1 * total, penalty=2, allowance=total / 20)
-    best, scores = shop.profit(shop.order(JointSampleForecast(new.y[:, None])), new.y).mean(), {}
+    budget, penalty, allowance = TERMS[terms]
+    return Inventory(
+        3 * ones, ones, budget=budget * total, penalty=penalty, allowance=allowance * total
+    )
+
+
+def profits(
+    methods: Mapping[str, Any], shop: Inventory, held_out: Part, new: Part, n_draws: int, seed: int
+) -> Scores:
+    """Profits as shares of that with the demand known."""
+    best, scores = _foresight(shop, new.y), {}
     for name, method in methods.items():
         f = new.forecast if method is None else clone(method).fit(*held_out).transform(new.forecast)
         orders = shop.order(f, n_draws=n_draws, random_state=seed)
         scores[name] = {"profit": shop.profit(orders, new.y).mean() / best}
     return scores
+
+
+def worth_of_dependence(rows: int, seed: int) -> Scores:
+    """Under each of the terms, the share of profit that knowing a strong correlation gains."""
+    cov = 35**2 * (CORRELATION + (1 - CORRELATION) * np.eye(3))
+    truth = JointGaussianForecast(np.full((1, 3), 100), cov=cov[None])
+    y, scores = truth.sample(rows, seed)[0].clip(0), {}
+    for terms in TERMS:
+        shop = make_shop(terms, y)
+        joint, independent = (
+            shop.profit(shop.order(f, n_draws=1000, random_state=seed).repeat(rows, 0), y).mean()
+            for f in (truth, JointGaussianForecast(truth.mean, truth.std))
+        )
+        scores[terms] = {"gain": (joint - independent) / _foresight(shop, y[: rows // 10])}
+    return scores
+
+
+def _foresight(shop: Inventory, y: Array) -> float:
+    return float(shop.profit(shop.order(JointSampleForecast(y[:, None])), y).mean())
 
 
 def drift(held_out: Part, new: Part) -> Scores:

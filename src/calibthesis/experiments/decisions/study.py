@@ -108,17 +108,33 @@ def orders(
         int(key.dataset): (held_out, Part(new.y[:days], new.forecast[:days]))
         for key, (_, held_out, new) in fits.items()
     }
-    methods = "Base", "Marginal", "Published", "Our ADJUST alone", "Ours"
-    profit_trial = partial(measures.profits, {name: JOINT_METHODS[name] for name in methods})
+    # A ruinous shortage is rare, so it takes more draws to foresee.
+    plans = {
+        "Tight budget": (("Base", "Marginal", "Published", "Our ADJUST alone", "Ours"), draws),
+        "Ruinous shortage": (("Marginal", "Published"), 3 * draws),
+    }
     training_demand = [table.y[table.splits[0][0]] for table in tables.values()]
     profits = {
-        Replicate("shops", k): partial(profit_trial, training_demand[k], *p, draws, seed + k)
-        for k, p in parts.items()
+        Replicate(terms, k): partial(
+            measures.profits,
+            {name: JOINT_METHODS[name] for name in methods},
+            measures.make_shop(terms, training_demand[k]),
+            held_out,
+            new,
+            count,
+            seed + k,
+        )
+        for (terms, (methods, count)), (k, (held_out, new)) in product(plans.items(), parts.items())
     }
     drifts = {
         Replicate("bakeries", k): partial(measures.drift, *p) for k, p in parts.items() if k > 0
     }
     return {"profits": by_method(run("orders", profits)), "drift": by_method(run("drift", drifts))}
+
+
+def dependence(rows: int, seeds: range) -> pd.DataFrame:
+    """What a forecast of simulated demand gains from its correlation, under each of the terms."""
+    return by_method({("simulated", s): measures.worth_of_dependence(rows, s) for s in seeds})
 
 
 def searches(

@@ -22,19 +22,39 @@ _real_claim = partial(
     Claim,
     table="real",
     figure="fig-hdr-real",
-    setting="Over the real tables and both networks",
+    setting="Over the real data sets and both networks",
     replicate="fold",
 )
-_river_claim = partial(
+_adjust_claim = partial(_real_claim, source="Thesis §2.3.5.2", ratio=True, margin=0.03)
+_scale_claim = partial(
     Claim,
+    source="Not in the sources",
+    table="scales",
+    figure="fig-scales",
+    setting="With the most simulated targets",
+    where={"most": True},
+    margin=0.01,
+    replicate="sample",
+)
+_river_claim = partial(
+    Claim, table="rollouts", figure="fig-rollouts", role="detail", replicate="period"
+)
+_step_claim = partial(
+    _river_claim,
     source="Thesis §2.3, on stand-in data",
-    table="rollouts",
-    figure="fig-rollouts",
-    setting="For river flows 48 hours ahead",
+    figure="fig-one-step",
+    setting="For river flows one step ahead",
+    first=Of("the base model's HDR error", "Base", "hdr_error"),
+    margin=0.01,
+)
+_path_claim = partial(
+    _river_claim,
+    source="Not in the sources",
+    setting="For an ensemble's river flows 48 hours ahead",
+    where={"dataset": "Ensemble"},
     first=Of("the base model's energy score", "Base", "energy_48"),
     ratio=True,
     margin=0.03,
-    replicate="period",
 )
 
 MIRRORED = [
@@ -53,13 +73,13 @@ REPAIR = [
     _resampling_claim(
         id="adjust-supplies-dependence-without",
         statement="Resampling alone leaves the targets uncorrelated.",
-        first=Of("the correlation of resampled draws", "Published, no ADJUST", "correlation"),
+        first=Of("the correlation of resampled points", "Published, no ADJUST", "correlation"),
         second=Of("zero"),
     ),
     _resampling_claim(
         id="adjust-supplies-dependence-with",
-        statement="ADJUST gives the draws the true correlation.",
-        first=Of("the correlation of adjusted, resampled draws", "Published", "correlation"),
+        statement="ADJUST gives the samples the true correlation.",
+        first=Of("the correlation of adjusted, resampled points", "Published", "correlation"),
         second=Of(f"the true {RHO}", constant=RHO),
     ),
 ]
@@ -97,17 +117,17 @@ PROPOSITIONS = [
     ),
     _calibrated_claim(
         4,
-        "The resampled draws are HDR calibrated.",
-        "When new rows are ranked among the resampled draws",
+        "The resampled points are HDR calibrated.",
+        "When new rows are ranked among the resampled points",
     ),
 ]
 REAL = [
     _real_claim(
         id="hdr-recalibration-calibrates-base",
         source="Thesis §2.3.5",
-        statement="HDR recalibration improves HDR calibration.",
+        statement="After HDR recalibration, a forecast's regions hold closer to what they promise.",
         first=Of("the base model's HDR error", "Base", "hdr_error"),
-        second=Of("that of the published recipe", "Published", "hdr_error"),
+        second=Of("that of the published method", "Published", "hdr_error"),
         margin=0.01,
     ),
     _real_claim(
@@ -116,53 +136,120 @@ REAL = [
         source="Thesis §2.3.5",
         statement="HDR recalibration calibrates regions better than the marginal method does.",
         first=Of("the marginal method's HDR error", "Marginal", "hdr_error"),
-        second=Of("that of the published recipe", "Published", "hdr_error"),
+        second=Of("that of the published method", "Published", "hdr_error"),
         margin=0.01,
     ),
     _real_claim(
         id="hdr-recalibration-calibrates-ours",
-        source="Thesis §2.3.5",
+        role="detail",
+        source="Not in the sources",
         statement="Radial recalibration leaves no HDR error beyond chance.",
         recipe="ours",
         kind="same",
-        first=Of("our recipe's HDR error over all folds together", "Ours", "pooled_error"),
+        first=Of("our method's HDR error over all folds together", "Ours", "pooled_error"),
         second=Of("the error of chance", "Ours", "pooled_expected"),
         margin=0.01,
     ),
     _real_claim(
-        id="adjust-helps",
-        source="Thesis §2.3.5.2",
-        statement="Adjusting the density first gives more accurate draws.",
-        first=Of(
-            "the published recipe's energy score without ADJUST", "Published, no ADJUST", "energy"
-        ),
-        second=Of("that with it", "Published", "energy"),
+        id="hdr-improves-accuracy",
+        source="Not in the sources",
+        statement="HDR recalibration makes a forecast's samples more accurate.",
+        first=Of("the base model's energy score", "Base", "energy"),
+        second=Of("that of the published method", "Published", "energy"),
         ratio=True,
         margin=0.03,
     ),
-    _real_claim(
+    _adjust_claim(
+        id="adjust-helps-variogram",
+        statement="Correcting a forecast's mean, scale and correlation before resampling (ADJUST) "
+        "gives more accurate samples.",
+        first=Of("the variogram score without ADJUST", "Published, no ADJUST", "variogram"),
+        second=Of("that with it", "Published", "variogram"),
+    ),
+    _adjust_claim(
+        id="adjust-helps",
+        role="detail",
+        statement="ADJUST also improves the energy score.",
+        first=Of("the energy score without ADJUST", "Published, no ADJUST", "energy"),
+        second=Of("that with it", "Published", "energy"),
+    ),
+    _adjust_claim(
         id="adjust-helps-ours",
         role="detail",
-        source="Thesis §2.3.5.2",
-        statement="Our ADJUST gives more accurate draws.",
+        source="Not in the sources",
+        statement="Our ADJUST gives more accurate samples.",
         recipe="ours",
-        first=Of("our recipe's energy score without ADJUST", "Ours, no ADJUST", "energy"),
-        second=Of("that with it", "Ours", "energy"),
+        first=Of("our method's variogram score without ADJUST", "Ours, no ADJUST", "variogram"),
+        second=Of("that with it", "Ours", "variogram"),
+    ),
+    _simulated_claim(
+        id="adjust-helps-correlated",
+        role="detail",
+        source="Thesis §2.3.5.2",
+        statement="Where targets are strongly correlated, ADJUST gives more accurate samples.",
+        figure="fig-hdr-repair",
+        setting=f"For an independent forecast of targets with a correlation of {RHO}",
+        first=Of(
+            "the variogram score without it", "Independent: Published, no ADJUST", "variogram"
+        ),
+        second=Of("that with it", "Independent: Published", "variogram"),
         ratio=True,
         margin=0.03,
     ),
 ]
+SCALES = [
+    _scale_claim(
+        id="resampling-fails-with-many-targets",
+        statement="With many targets, the published HDR recalibration is worse calibrated than our "
+        "radial one.",
+        recipe="ours",
+        first=Of("the published method's HDR error", "Published", "error"),
+        second=Of("that of ours", "Ours", "error"),
+    ),
+    _scale_claim(
+        id="radial-holds-with-many-targets",
+        role="detail",
+        statement="With many targets, radial recalibration leaves no HDR error beyond chance.",
+        recipe="ours",
+        kind="same",
+        first=Of("our method's HDR error", "Ours", "error"),
+        second=Of("the error of chance", "Ours", "expected"),
+    ),
+    _scale_claim(
+        id="hdr-beats-marginal-correlated",
+        role="detail",
+        source="Thesis §2.3.5",
+        statement="With several correlated targets, HDR recalibration calibrates regions better "
+        "than the marginal method does.",
+        setting="With eight simulated targets",
+        where={"targets": 8},
+        first=Of("the marginal method's HDR error", "Marginal", "error"),
+        second=Of("that of the published method", "Published", "error"),
+    ),
+]
 RIVERS = [
-    _river_claim(
+    _step_claim(
+        id="hdr-calibrates-dynamics",
+        role="headline",
+        statement="HDR recalibration improves the calibration of an ensemble's dynamics.",
+        where={"dataset": "Ensemble"},
+        second=Of("that after resampling", "Published", "hdr_error"),
+    ),
+    _step_claim(
+        id="hdr-calibrates-dynamics-single",
+        statement="HDR recalibration improves the calibration of one network's dynamics.",
+        where={"dataset": "One network"},
+        second=Of("that of the published method", "Published", "hdr_error"),
+    ),
+    _path_claim(
         id="hdr-helps-dynamics",
         statement="HDR recalibration improves a dynamics model's rollouts.",
-        second=Of("that of the published recipe", "Published", "energy_48"),
+        second=Of("that after resampling", "Published", "energy_48"),
     ),
-    _river_claim(
+    _path_claim(
         id="hdr-helps-dynamics-ours",
-        role="detail",
         statement="Radial recalibration improves a dynamics model's rollouts.",
         recipe="ours",
-        second=Of("that of our recipe", "Ours", "energy_48"),
+        second=Of("that of our method", "Ours", "energy_48"),
     ),
 ]

@@ -12,6 +12,7 @@ from calibthesis import metrics
 from calibthesis._checks import Array
 from calibthesis._random import generator
 from calibthesis.experiments.shared.fitting import Part
+from calibthesis.experiments.shared.recipes import JOINT_METHODS
 from calibthesis.experiments.shared.trials import Scores
 from calibthesis.forecasts import (
     Forecast,
@@ -73,6 +74,7 @@ def compare(methods: Mapping[str, Any], parts: Sequence[Part], seed: int) -> Sco
         results[name] = {
             "marginal_error": metrics.marginal_calibration_error(y_new, draws, random_state=seed),
             "energy": metrics.energy_score(y_new, draws),
+            "variogram": metrics.variogram_score(y_new, draws),
         }
         if f._has_density:
             rows = None if method is None else len(y_held_out)
@@ -128,7 +130,10 @@ def examples(rows: int, seed: int) -> Scores:
     draws = {
         n: recalibrate(m, y, wide, wide[:1]).sample(1000, seed)[0] for n, m in RESAMPLERS.items()
     }
-    return {
+    independent = gaussian(rows)
+    parts = Part(held_out, independent), Part(y[: rows // 4], independent[: rows // 4])
+    methods = {name: JOINT_METHODS[name] for name in RESAMPLERS}
+    return {f"Independent: {name}": s for name, s in compare(methods, parts, seed).items()} | {
         "Mirrored": {
             "hdr_error": metrics.hdr_calibration_error(y, mirrored),
             "marginal_error": metrics.marginal_calibration_error(y, mirrored),

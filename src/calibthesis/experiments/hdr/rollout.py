@@ -1,24 +1,25 @@
 """Multi-step forecasts of river flows, from a one-step model that is fed its own draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.base import clone
+from torch.distributions import Categorical, Independent, MixtureSameFamily, Normal
 
 from calibthesis import metrics
 from calibthesis._checks import Array
 from calibthesis._random import generator
 from calibthesis._training.neural import fit_stacked
-from calibthesis.forecasts import JointSampleForecast
+from calibthesis.experiments.hdr.measures import hdr_projection
+from calibthesis.forecasts import JointDensityForecast, JointForecast, JointSampleForecast
 from calibthesis.parametric import GaussianRegressor
 
 STEP, STEPS = 6, 8  # hours; steps to 48 hours
 _GAP = 60  # hours left out between periods, so that no window spans two
 _PATHS = 50
-
-Rollouts = dict[tuple[str, int], tuple[Array, JointSampleForecast]]  # by method and hours ahead
 
 
 def periods(hours: Array, count: int) -> list[list[Array]]:
@@ -28,47 +29,66 @@ def periods(hours: Array, count: int) -> list[list[Array]]:
     return [[p[:-_GAP] for p in np.split(hours, (c * len(hours)).astype(int))[:4]] for c in cuts]
 
 
+def transitions(flows: Array, training: Array) -> tuple[Array, Array, Array]:
+    """Each gauge's last two changes, its next change and its flow, in a change's deviations."""
+    change = flows - np.roll(flows, STEP, axis=0)
+    std = change[training].std(axis=0)
+    X = np.hstack([change / std, np.roll(change / std, STEP, axis=0)])
+    return X, np.roll(change / std, -STEP, axis=0), flows / std
+
+
+def fit_members(
+    models: list[GaussianRegressor], flows: Array, parts: Sequence[Array]
+) -> list[GaussianRegressor]:
+    """The networks, fitted on the same period from their own seeds."""
+    X, y, _ = transitions(flows, parts[0])
+    return fit_stacked(models, X, y, splits=[(parts[0], parts[1])] * len(models))
+
+
+def predict(members: Sequence[GaussianRegressor], X: Array) -> JointForecast:
+    """One network's Gaussian, or the equal mixture of several."""
+    forecasts: list[Any] = [member.predict_forecast(X) for member in members]
+    if len(forecasts) == 1:
+        return forecasts[0]
+    mean, std = (
+        torch.tensor(np.stack(a, 1))
+        for a in zip(*((f.mean, f.std) for f in forecasts), strict=True)
+    )
+    weights = Categorical(torch.ones(mean.shape[:2], dtype=mean.dtype))
+    return JointDensityForecast(MixtureSameFamily(weights, Independent(Normal(mean, std), 1)))
+
+
 def rollouts(
-    model: GaussianRegressor,
-    methods: Mapping[str, Any],
+    members: Sequence[GaussianRegressor],
+    method: Any,
     flows: Array,
     parts: Sequence[Array],
     starts: int,
-) -> Rollouts:
-    """Observed flows and each method's sampled paths, 1 to 8 steps ahead.
+    seed: int,
+) -> dict[str, float]:
+    """The HDR error one step ahead, and the paths' energy score and coverage at each step.
 
-    The model reads each gauge's last two changes. Only its one-step forecast is recalibrated.
+    Only the one-step forecast is recalibrated. The coverage is the mean of the gauges'.
     """
-    change = flows - np.roll(flows, STEP, axis=0)
-    training, validation, held_out, test = parts
-    std = change[training].std(axis=0)
-    change, flows = change / std, flows / std
-    X, y = np.hstack([change, np.roll(change, STEP, axis=0)]), np.roll(change, -STEP, axis=0)
-    fit_stacked([model], X, y, splits=[(training, validation)])
+    training, _, held_out, test = parts
+    X, y, flows = transitions(flows, training)
+    fitted = method and clone(method).fit(y[held_out], predict(members, X[held_out]))
+
+    def forecast(state: Array) -> JointForecast:
+        return fitted.transform(predict(members, state)) if fitted else predict(members, state)
+
+    projected = hdr_projection(y[test], forecast(X[test]), seed)
+    scores = {"hdr_error": metrics.calibration_error(*projected)}
     test = test[np.linspace(0, len(test) - 1, starts).astype(int)]
-    dim, results = flows.shape[1], {}
-    for name, method in methods.items():
-        fitted = method and clone(method).fit(y[held_out], model.predict_forecast(X[held_out]))
-        rng = generator(model.random_state, "rollout")
-        state, level = np.repeat(X[test], _PATHS, axis=0), np.repeat(flows[test], _PATHS, axis=0)
-        for step in range(1, STEPS + 1):
-            forecast = model.predict_forecast(state)
-            draws = (
-                (fitted.transform(forecast) if fitted else forecast).sample(1, rng).reshape(-1, dim)
-            )
-            # A draw beyond anything in training would send the network, and so the path, astray.
-            clipped = draws.clip(y[training].min(axis=0), y[training].max(axis=0))
-            state, level = np.hstack([clipped, state[:, :dim]]), level + draws
-            paths = JointSampleForecast(level.reshape(-1, _PATHS, dim))
-            results[name, step * STEP] = flows[test + step * STEP], paths
-    return results
-
-
-def score_rollouts(forecasts: Rollouts) -> dict[str, dict[str, float]]:
-    """For each method, the energy score and the gauges' mean coverage at each number of hours."""
-    scores: dict[str, dict[str, float]] = {}
-    for (method, hours), (observed, paths) in forecasts.items():
-        covered = [metrics.coverage(observed[:, d], paths.marginal(d)) for d in range(paths.dim)]
-        scores.setdefault(method, {})[f"energy_{hours}"] = metrics.energy_score(observed, paths)
-        scores[method][f"coverage_{hours}"] = float(np.mean(covered))
+    dim, rng = flows.shape[1], generator(seed, "rollout")
+    state, level = np.repeat(X[test], _PATHS, axis=0), np.repeat(flows[test], _PATHS, axis=0)
+    for hours in range(STEP, STEP * STEPS + 1, STEP):
+        draws = forecast(state).sample(1, rng).reshape(-1, dim)
+        # A draw beyond anything in training would send the network, and so the path, astray.
+        clipped = draws.clip(y[training].min(axis=0), y[training].max(axis=0))
+        state, level = np.hstack([clipped, state[:, :dim]]), level + draws
+        observed, paths = flows[test + hours], JointSampleForecast(level.reshape(-1, _PATHS, dim))
+        covered = [metrics.coverage(observed[:, d], paths.marginal(d)) for d in range(dim)]
+        scores[f"energy_{hours}"] = metrics.energy_score(observed, paths)
+        scores[f"coverage_{hours}"] = float(np.mean(covered))
     return scores

@@ -9,15 +9,16 @@ import pandas as pd
 
 from calibthesis.data.joint import load_joint, river_flows
 from calibthesis.experiments.hdr import measures
-from calibthesis.experiments.hdr.rollout import periods, rollouts, score_rollouts
+from calibthesis.experiments.hdr.rollout import fit_members, periods, rollouts
 from calibthesis.experiments.shared.fitting import Table, fit_all, load_folds
 from calibthesis.experiments.shared.recipes import JOINT_METHODS
-from calibthesis.experiments.shared.trials import Replicate, Run
+from calibthesis.experiments.shared.trials import Key, Replicate, Run
 from calibthesis.hdr import HDRRecalibrator, MarginalRecalibrator
 from calibthesis.parametric import GaussianRegressor, MixtureDensityRegressor
-from calibthesis.pipeline.estimates import by_method, pooled
+from calibthesis.pipeline.estimates import by_method, pooled, tidy
 
 SHARES = (0.55, 0.15, 0.3)  # outside the test fold: training, validation, recalibration
+MEMBERS, _ENSEMBLE_POOL = 5, 400
 FACTORS = {"Three times too narrow": 1 / 3, "Three times too wide": 3}
 
 
@@ -32,7 +33,7 @@ def simulated(
 
 def scales(run: Run, dimensions: Sequence[int], rows: int, seeds: range) -> pd.DataFrame:
     """HDR errors after recalibrating a wrong scale, by dimension. Every trial has its own data."""
-    methods = {name: JOINT_METHODS[name] for name in ("Published", "Ours")}
+    methods = {name: JOINT_METHODS[name] for name in ("Marginal", "Published", "Ours")}
     cases = enumerate(product(dimensions[::-1], FACTORS, seeds), seeds[0])
     trials = {
         (dim, case, seed): partial(
@@ -42,7 +43,7 @@ def scales(run: Run, dimensions: Sequence[int], rows: int, seeds: range) -> pd.D
     }
     results = run("wrong scales", trials)
     return pd.concat(
-        by_method({(case, seed): scores}).assign(targets=dim)
+        by_method({(case, seed): scores}).assign(targets=dim, most=dim == max(dimensions))
         for (dim, case, seed), scores in results.items()
     ).reset_index(drop=True)
 
@@ -92,17 +93,36 @@ def mixtures(
 
 
 def rivers(run: Run, count: int, starts: int, seed: int, **training: Any) -> pd.DataFrame:
-    """Each method's scores on the rollouts of ``count`` successive test periods."""
-    methods = {name: JOINT_METHODS[name] for name in ("Base", "Marginal", "Published", "Ours")}
-    (flows, hours), make = river_flows(), partial(GaussianRegressor, **training)
-    trials = {
-        Replicate("rf1", k): partial(
-            rollouts, make(random_state=seed + k), methods, flows, parts, starts
-        )
-        for k, parts in enumerate(periods(hours, count))
+    """Each method's scores in ``count`` successive test periods, on one network and on five.
+
+    The authors' ADJUST is for a Gaussian, so the ensemble is resampled without it.
+    """
+    single = {name: JOINT_METHODS[name] for name in ("Base", "Marginal", "Published", "Ours")}
+    resampler = HDRRecalibrator.as_published(adjust=False, n_draws=_ENSEMBLE_POOL)
+    bases = {
+        "Ensemble": (MEMBERS, {"Base": None, "Published": resampler, "Ours": HDRRecalibrator()}),
+        "One network": (1, single),
     }
-    paths = run("rollouts", trials)
-    return by_method(run("scores", {k: partial(score_rollouts, p) for k, p in paths.items()}))
+    flows, hours = river_flows()
+    splits, make = periods(hours, count), partial(GaussianRegressor, **training)
+    fits = {
+        k: partial(
+            fit_members,
+            [make(random_state=seed + k + count * i) for i in range(MEMBERS)],
+            flows,
+            parts,
+        )
+        for k, parts in enumerate(splits)
+    }
+    members = run("ensembles", fits)
+    trials = {
+        Key(base, name, k): partial(
+            rollouts, members[k][:size], method, flows, parts, starts, seed + k
+        )
+        for base, (size, methods) in bases.items()
+        for (name, method), (k, parts) in product(methods.items(), enumerate(splits))
+    }
+    return tidy((*key, scores) for key, scores in run("rollouts", trials).items())
 
 
 def _compare(

@@ -13,12 +13,12 @@ _sine_claim = partial(
     _error_claim,
     source="Slides, synthetic example",
     table="synthetic",
-    figure="fig-sine",
-    first=Of("Huber's squared error", "Huber", "mse"),
+    figure="fig-sine-errors",
+    first=Of("the squared error under Huber's loss", "Huber", "mse"),
     second=Of("LbC's", "LbC", "mse"),
     replicate="sample",
 )
-_REAL_TABLES: Any = {"table": "real", "figure": "fig-lbc-real", "setting": "On the real tables"}
+_REAL_TABLES: Any = {"table": "real", "figure": "fig-lbc-real", "setting": "On the real data sets"}
 _coverage_claim = partial(
     Claim, source="Slides, summary", kind="same", margin=0.02, replicate="fold", **_REAL_TABLES
 )
@@ -26,7 +26,7 @@ _variant_claim = partial(
     _error_claim,
     table="variants",
     figure="lbc-ablations",
-    setting="On the tables that test the options",
+    setting="On the data sets that test the options",
     replicate="fold",
 )
 _plot_claim = partial(
@@ -55,7 +55,7 @@ SINES = [
     ),
     _sine_claim(
         id="lbc-beats-huber-skewed",
-        statement="Under asymmetric noise LbC has a lower squared error than Huber's loss.",
+        statement="Under skewed noise, Learn-by-Calibrating predicts better than Huber's loss.",
         setting="Under exponential noise",
         where={"dataset": "asymmetric"},
     ),
@@ -67,19 +67,30 @@ SINES = [
         where={"dataset": "asymmetric with outliers"},
     ),
     _sine_claim(
-        id="lbc-beats-huber-skewed-by-far",
+        id="lbc-beats-l2-skewed",
         role="detail",
-        statement="Under asymmetric noise LbC has under half of Huber's squared error.",
+        statement="Under skewed noise LbC has a lower squared error than the squared loss.",
         setting="Under exponential noise",
         where={"dataset": "asymmetric"},
-        second=Of("twice LbC's", "LbC", "twice"),
+        first=Of("the squared error under ℓ2", "ℓ2", "mse"),
+    ),
+    _sine_claim(
+        id="tuned-huber-beats-lbc",
+        source="Not in the sources",
+        statement="Under skewed noise, Huber's loss with a tuned threshold predicts better than "
+        "Learn-by-Calibrating.",
+        recipe="ours",
+        setting="Under exponential noise",
+        where={"dataset": "asymmetric"},
+        first=Of("LbC's squared error", "LbC", "mse"),
+        second=Of("that under the tuned Huber loss", "Huber, tuned", "mse"),
     ),
 ]
 REAL = [
     _error_claim(
         id="lbc-generalises-better",
         source="Slides, benchmarks and summary",
-        statement="LbC generalises better than a standard network.",
+        statement="Learn-by-Calibrating predicts real data better than the squared loss does.",
         first=Of("the root mean squared error under ℓ2", "ℓ2", "rmse"),
         second=Of("LbC's", "LbC", "rmse"),
         replicate="fold",
@@ -87,12 +98,14 @@ REAL = [
     ),
     _coverage_claim(
         id="lbc-is-calibrated",
-        statement="LbC's intervals are well calibrated.",
+        statement="Learn-by-Calibrating's prediction intervals are well calibrated.",
         first=Of("LbC's mean gap in coverage over six levels", "LbC", "pooled_error"),
         second=Of("the gap of chance", "LbC", "pooled_expected"),
     ),
     _coverage_claim(
         id="lbc-is-calibrated-ours",
+        role="detail",
+        source="Not in the sources",
         statement="Once rescaled on held-out rows, LbC's intervals are well calibrated.",
         recipe="ours",
         first=Of("our version's mean gap in coverage over six levels", "Ours", "pooled_error"),
@@ -100,8 +113,19 @@ REAL = [
     ),
 ]
 VARIANTS = [
+    _coverage_claim(
+        id="lbc-is-calibrated-unpenalised",
+        role="detail",
+        statement="With no charge for width, LbC's intervals are well calibrated.",
+        table="variants",
+        figure="lbc-ablations",
+        setting="On the data sets that test the options",
+        first=Of("its mean gap in coverage over six levels", "LbC, λ = 0", "pooled_error"),
+        second=Of("the gap of chance", "LbC, λ = 0", "pooled_expected"),
+    ),
     _variant_claim(
         id="lbc-one-level-is-easier",
+        role="detail",
         source="Slides, optimisation",
         statement="Training one level per epoch works better than training all at once.",
         first=Of("LbC's interval score with all levels", "LbC, all levels", "interval_score"),
@@ -110,7 +134,7 @@ VARIANTS = [
     _variant_claim(
         id="lbc-one-level-is-easier-ours",
         role="detail",
-        source="Slides, optimisation",
+        source="Not in the sources",
         statement="One level per epoch also improves our version.",
         recipe="ours",
         first=Of("our version's interval score with all levels", "Ours", "interval_score"),
@@ -130,10 +154,10 @@ SMALL = [
     _error_claim(
         id="lbc-small-data",
         source="Slides, summary",
-        statement="LbC is more accurate than a standard network on small data.",
+        statement="On small samples, Learn-by-Calibrating predicts better than the squared loss.",
         table="small",
         figure="fig-lbc-curves",
-        setting="On small samples of real tables",
+        setting="On small samples of real data sets",
         first=Of("the root mean squared error under ℓ2", "ℓ2", "rmse"),
         second=Of("LbC's", "LbC", "rmse"),
         replicate="sample",
@@ -156,8 +180,8 @@ READINGS = [
     ),
     _plot_claim(
         id="power-hidden-structure",
-        source="Slides, power plant",
-        statement="For a feature with a nearly flat curve, the intervals are wider at low values.",
+        source="Not in the sources",
+        statement="LbC's intervals are wider at low air pressure.",
         setting="In the typical refit's plot for pressure",
         where={"dataset": "Pressure"},
         first=Of("the 90% band's width over the lower half", "LbC", "width_low"),

@@ -43,12 +43,14 @@ METHODS: dict[str, Any] = {
 }
 VARIANTS: dict[str, Any] = {
     "LbC, all levels": partial(LbCRegressor.as_published, one_level=False),
+    "LbC, λ = 0": partial(LbCRegressor.as_published, sharpness_weight=0.0),
     "Ours, one level": partial(LbCRegressor, one_level=True),
     "Ours, two widths": partial(LbCRegressor, symmetric=False),
 }
 _CANDIDATES: dict[str, list[Any]] = {
     "ℓ2": [PointRegressor] * 4,
-    "Huber": [partial(PointRegressor, loss="Huber", setting=s) for s in (0.03, 0.1, 0.3, 1)],
+    "Huber": [partial(PointRegressor, loss="Huber", setting=1)] * 4,
+    "Huber, tuned": [partial(PointRegressor, loss="Huber", setting=s) for s in (0.03, 0.1, 0.3, 1)],
     "LbC": [
         partial(LbCRegressor.as_published, margin=margin, sharpness_weight=weight)
         for margin, weight in product((0.05, 1), (0.01, 0.1))
@@ -123,7 +125,6 @@ def sines(
             errors = ((on_test - curve[test]) ** 2).mean(axis=1)
             values = {
                 "mse": errors[chosen],
-                "twice": 2 * errors[chosen],
                 "mse_oracle": errors[oracle],
             }
             results.append((noise, method, k, values))
