@@ -10,14 +10,17 @@ from calibthesis.data.synthetic import four_noises
 from calibthesis.experiments.calibration.study import LOSSES, forecasters
 from calibthesis.experiments.shared.plotting import (
     Colours,
+    contrasts,
     dot_plot,
-    group_rows,
     means,
     shade_chance,
+    shade_margin,
+    with_all,
 )
 from calibthesis.experiments.shared.tables import methods_in
+from calibthesis.pipeline.estimates import difference
 from calibthesis.plots import plot_group_calibration, plot_intervals, plot_pit, plot_reliability
-from calibthesis.plots._style import BLUE, GREY, ORANGE, PINK, RED, SKY, WIDTH, WINE
+from calibthesis.plots._style import BLUE, GREY, NARROW, ORANGE, PINK, RED, SKY, WIDTH, WINE
 
 COLOURS = Colours(
     {"Truth": "black", "Ignores x": ORANGE, "Too narrow": PINK, "SQR": RED, "Cali": BLUE}
@@ -47,7 +50,7 @@ def three_forecasters(rows: int) -> Figure:
 
 def groups(rows: int) -> Figure:
     toy = four_noises(rows, seed=0)
-    figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 2.9), sharey=True)
+    figure, (left, right) = plt.subplots(2, figsize=(NARROW, 5.2), sharey=True)
     decile = pd.qcut(toy.X.x, 10, labels=range(1, 11)).rename("Decile of x")
     for name, f in list(forecasters(toy, 0).items())[:2]:
         curve = metrics.adversarial_group_calibration(toy.y, f, levels=PERCENTILES)
@@ -55,13 +58,13 @@ def groups(rows: int) -> Figure:
         plot_group_calibration(toy.y, f, decile, levels=PERCENTILES, ax=right, color=COLOURS[name])
     left.set(xlabel="Group size, as a share of all rows", ylabel="Calibration error")
     left.set_title("Worst of random groups")
-    right.set(title="Groups that follow x", ylabel="")
+    right.set_title("Groups that follow x")
     left.legend()
     return figure
 
 
 def proposition(table: pd.DataFrame) -> Figure:
-    figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 2.7))
+    figure, (left, right) = plt.subplots(2, figsize=(NARROW, 4.4))
     for name, colour in (("f", GREY), ("g", WINE)):
         left.plot(table.level, table[f"loss_{name}"], color=colour, label=f"${name}$")
         right.plot(table.level, table[f"observed_{name}"], color=colour)
@@ -79,7 +82,7 @@ def training(curves: pd.DataFrame) -> Figure:
         "width": "Width of 95% interval",
     }
     figure, grid = plt.subplots(
-        3, len(sizes), figsize=(WIDTH, 6), sharex=True, sharey="row", squeeze=False
+        3, len(sizes), figsize=(WIDTH, 6), sharex="col", sharey="row", squeeze=False
     )
     for (size, loss), part in curves.groupby(["size", "method"], sort=False):
         runs = [curve for _, curve in part.groupby("sample")]
@@ -101,9 +104,21 @@ def training(curves: pd.DataFrame) -> Figure:
     return figure
 
 
+def early_and_late(rows: pd.DataFrame) -> Figure:
+    figure, (upper, lower) = plt.subplots(2, figsize=(NARROW, 3.8))
+    sizes, colours = with_all(rows), {"SQR, late": RED}
+    losses = contrasts(sizes, "loss", colours, "SQR, early")
+    dot_plot(upper, losses, colours, "Pinball loss, late ÷ early")
+    shade_margin(upper, 1, 0.03)
+    errors = contrasts(sizes, "error", colours, "SQR, early", difference)
+    dot_plot(lower, errors, colours, "Calibration error, late less early")
+    shade_margin(lower, 0, 0.01)
+    return figure
+
+
 def real(rows: pd.DataFrame) -> Figure:
-    figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.8), sharey=True)
-    tables = group_rows(rows)
+    figure, (left, right) = plt.subplots(2, figsize=(NARROW, 6.6))
+    tables = with_all(rows)
     methods = methods_in(rows, "coverage", LOSSES)
     panels = {"calibration_error": "Calibration error", "coverage": "Coverage of 90% intervals"}
     for ax, (metric, label) in zip((left, right), panels.items(), strict=True):
@@ -111,5 +126,5 @@ def real(rows: pd.DataFrame) -> Figure:
     for method, grey in {"SQR, recalibrated": "0.94", "SQR": "0.86"}.items():
         shade_chance(left, tables, "calibration_expected", method, grey)
     right.axvline(0.9, color="black", linestyle=":", linewidth=1)
-    figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure

@@ -10,40 +10,54 @@ from matplotlib.ticker import PercentFormatter
 from calibthesis.experiments.decisions.measures import MONTH, SERVICE_LEVEL, TASKS
 from calibthesis.experiments.shared.plotting import (
     Colours,
-    contrasts,
+    by_row,
     dot_plot,
+    gains_over,
+    group_rows,
     means,
     shade_chance,
     shade_margin,
 )
 from calibthesis.experiments.shared.tables import methods_in
 from calibthesis.pipeline.estimates import cells, stratified
-from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, RED, SKY, WIDTH, WINE
+from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, NARROW, ORANGE, RED, SKY, WINE
 
 COLOURS = Colours(
     {"Base": GREY, "Isotonic": ORANGE, "Threshold": BLUE, "Once": ORANGE, "Online": RED}
 )
 COLOURS |= {"Temperature": ORANGE, "Temperature + decision": BLUE, "Auto": SKY}
 COLOURS |= {"Marginal": ORANGE, "Published": WINE, "Our ADJUST alone": GREEN, "Ours": INDIGO}
+_GAP = "Loss gap, as a share of the loss"
+
+
+def loss_gaps(rows: pd.DataFrame) -> Figure:
+    figure, ax = plt.subplots(figsize=(NARROW, 2.6))
+    groups = group_rows(rows) | {"Both real": rows[rows.kind == "real"]}
+    dot_plot(ax, means(groups, "gap", rows.method.unique()), COLOURS, _GAP)
+    shade_chance(ax, groups, "gap_expected", "Threshold")
+    figure.legend(loc="outside upper center", ncols=3)
+    return figure
 
 
 def classes(rows: pd.DataFrame) -> Figure:
-    figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.8), sharey=True)
+    figure, column = plt.subplots(2, figsize=(NARROW, 6.6))
     groups = {f"{m},\n{d}": p for (m, d), p in rows.groupby(["model", "dataset"], sort=False)}
-    methods = rows.method.unique()
-    dot_plot(left, means(groups, "gap", methods), COLOURS, "Loss gap, as a share of the loss")
-    shade_chance(left, groups, "gap_expected", "Auto")
-    dot_plot(right, contrasts(groups, "loss", methods, "Base"), COLOURS, "Loss ÷ the base's")
-    shade_margin(right, 1, 0.03)
-    figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    groups |= {"All": rows}
+    for ax, (title, gap) in zip(
+        column, {"Even": "gap", "Lopsided": "lopsided_gap"}.items(), strict=True
+    ):
+        dot_plot(ax, means(groups, gap, rows.method.unique()), COLOURS, _GAP)
+        shade_chance(ax, groups, f"{gap}_expected", "Temperature")
+        ax.set_title(f"{title} costs")
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
 
 
 def profits(rows: pd.DataFrame) -> Figure:
     shares = cells(rows, "profit")
     gains = shares.drop(columns="Base").sub(shares.Base, axis=0)
-    figure, ax = plt.subplots(figsize=(0.8 * WIDTH, 3))
-    label = "Gain over the base, as a share of what perfect foresight earns"
+    figure, ax = plt.subplots(figsize=(NARROW, 3))
+    label = "Gain over the base, as a share\nof what perfect foresight earns"
     dot_plot(ax, {m: {m: stratified(gain)} for m, gain in gains.items()}, COLOURS, label)
     for position, (method, gain) in enumerate(gains.items()):
         ax.plot(gain, np.full(len(gain), position + 0.25), "|", color=COLOURS[method], alpha=0.6)
@@ -52,7 +66,7 @@ def profits(rows: pd.DataFrame) -> Figure:
 
 
 def drift(rows: pd.DataFrame) -> Figure:
-    figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.1), sharey=True)
+    figure, (left, right) = plt.subplots(2, figsize=(NARROW, 5.2), sharey=True)
     months = rows[rows.metric.str.startswith("short_")]
     months = months.assign(day=MONTH * (months.metric.str.removeprefix("short_").astype(int) + 0.5))
     sns.lineplot(
@@ -68,9 +82,7 @@ def drift(rows: pd.DataFrame) -> Figure:
     ):
         ax.axhline(1 - SERVICE_LEVEL, color="black", linestyle=":", linewidth=1)
         ax.set(title=title, ylim=(0, None))
-    left.set(
-        xlabel="Days since the one recalibration", ylabel="Days on which the order falls short"
-    )
+    left.set(xlabel="Days since the one recalibration", ylabel="Days short")
     left.yaxis.set_major_formatter(PercentFormatter(1, 0))
     left.legend(title="", ncols=3)
     right.autoscale(axis="y")
@@ -78,24 +90,35 @@ def drift(rows: pd.DataFrame) -> Figure:
 
 
 def searches(rows: pd.DataFrame) -> Figure:
-    figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.6), sharey=True)
+    figure, (left, right) = plt.subplots(2, figsize=(NARROW, 5.4))
     groups = {f"{k}, {f}": p for (k, f), p in rows.groupby(["surrogate", "dataset"], sort=False)}
     methods = methods_in(rows, "regret", ["Base"])
     regrets, errors = (
-        contrasts(groups, "regret", methods[1:], "Base"),
+        gains_over(groups, "regret", methods[1:], "Base"),
         means(groups, "error", methods),
     )
     dot_plot(left, errors, COLOURS, "Calibration error at the last step")
-    dot_plot(right, regrets, COLOURS, "Final regret ÷ the base's")
+    dot_plot(right, regrets, COLOURS, "The base's final regret ÷ this one's")
     shade_margin(right, 1, 0.2)
     left.set_xlim(0)
     figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
 
 
+def foretelling(rows: pd.DataFrame) -> Figure:
+    figure, ax = plt.subplots(figsize=(NARROW, 2.4))
+    measures = [method for method in rows.method.unique() if method not in TASKS]
+    correlations = by_row(means({"": rows}, "mean", measures))
+    dot_plot(
+        ax, correlations, dict.fromkeys(measures, BLUE), "Rank correlation with\na task's loss"
+    )
+    ax.axvline(0, color="black", linestyle=":", linewidth=1)
+    return figure
+
+
 def rankings(rows: pd.DataFrame) -> Figure:
     tables = rows[rows.metric.isin(TASKS)].groupby("dataset", sort=False)
-    figure, row = plt.subplots(1, len(tables), figsize=(WIDTH, 3.6), sharey=True, squeeze=False)
+    figure, row = plt.subplots(len(tables), figsize=(NARROW, 3 * len(tables)), squeeze=False)
     for ax, (name, part) in zip(row.flat, tables, strict=True):
         rho = part.pivot_table("value", "method", "metric", sort=False)
         sns.heatmap(rho, vmin=-1, vmax=1, cmap="RdBu", annot=True, fmt=".2f", cbar=False, ax=ax)

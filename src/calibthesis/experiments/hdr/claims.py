@@ -25,7 +25,9 @@ _real_claim = partial(
     setting="Over the real data sets and both networks",
     replicate="fold",
 )
-_adjust_claim = partial(_real_claim, source="Thesis §2.3.5.2", ratio=True, margin=0.03)
+_adjust_claim = partial(
+    _real_claim, source="Thesis §2.3.5.2", figure="fig-hdr-accuracy", ratio=True, margin=0.03
+)
 _scale_claim = partial(
     Claim,
     source="Not in the sources",
@@ -152,6 +154,7 @@ REAL = [
     ),
     _real_claim(
         id="hdr-improves-accuracy",
+        figure="fig-hdr-accuracy",
         source="Not in the sources",
         statement="HDR recalibration makes a forecast's samples more accurate.",
         first=Of("the base model's energy score", "Base", "energy"),

@@ -14,22 +14,36 @@ from calibthesis.data.synthetic import NOISES, noisy_sine
 from calibthesis.experiments.lbc.dependence import curve_with_band
 from calibthesis.experiments.shared.plotting import (
     Colours,
+    contrasts,
     dot_plot,
     group_rows,
     means,
     shade_chance,
     shade_margin,
+    with_all,
 )
 from calibthesis.experiments.shared.point_losses import LOSSES
 from calibthesis.lbc._regressor import COVERAGES
 from calibthesis.pipeline.estimates import ratio
 from calibthesis.plots import plot_partial_dependence
-from calibthesis.plots._style import BLUE, GREEN, GREY, INDIGO, ORANGE, PINK, RED, SKY, WIDTH, WINE
+from calibthesis.plots._style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INDIGO,
+    NARROW,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    WIDTH,
+    WINE,
+)
 
 COLOURS = Colours(
     {"ℓ2": GREY, "Huber": ORANGE, "ℓ1": SKY, "ε-insensitive": INDIGO, "quantile Huber": PINK}
 )
-COLOURS |= {"LbC": WINE, "LbC, all levels": RED}
+COLOURS |= {"LbC": WINE, "LbC, all levels": RED, "LbC, λ = 0": PINK, "Huber, tuned": SKY}
 COLOURS |= {"Ours": GREEN, "Ours, one level": BLUE, "Ours, two widths": "black"}
 
 
@@ -37,7 +51,7 @@ def losses() -> Figure:
     r, centres = torch.linspace(-1, 1, 401), torch.linspace(0, 0.5, 251)
     _, noisy, curve = noisy_sine(NOISES[2], 5000, seed=0)
     noise = torch.tensor(noisy - curve)
-    figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 2.9))
+    figure, (left, right) = plt.subplots(2, figsize=(NARROW, 5.4))
     right.hist(noise, np.linspace(0, 0.8, 33), density=True, color="0.88")
     for name, loss in LOSSES.items():
         setting = torch.tensor({"Huber": 0.3, "ε-insensitive": 0.2}.get(name, 0.25))
@@ -68,44 +82,56 @@ def alternation(rows: pd.DataFrame) -> Figure:
 
 
 def sines(fits: pd.DataFrame, rows: int) -> Figure:
-    figure, row = plt.subplots(1, 3, figsize=(WIDTH, 3.1), sharey=True)
+    figure, row = plt.subplots(3, figsize=(NARROW, 7), sharex=True)
     axes, x = dict(zip(NOISES, row, strict=True)), np.linspace(-1, 1, 200)
     for noise, ax in axes.items():
         X, y, _ = noisy_sine(noise, rows, seed=0)
         ax.scatter(X.x, y, s=4, color="0.75", linewidth=0)
         ax.plot(x, np.sin(3 * x), "k:", label="Noise-free")
-        ax.set(title=noise.capitalize(), xlabel="x", ylim=(-1.3, 2))
+        ax.set(title=noise.capitalize(), ylabel="$y$", ylim=(-1.3, 2))
     for (noise, method), fit in fits.groupby(["noise", "method"], sort=False):
         axes[noise].plot(fit.x, fit.prediction, color=COLOURS[method], linewidth=1.1, label=method)
-    row[0].set_ylabel("y")
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    row[-1].set_xlabel("$x$")
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 
 
-def real(rows: pd.DataFrame) -> Figure:
-    figure, row = plt.subplots(1, 3, figsize=(WIDTH, 3.8), sharey=True)
-    tables, methods = group_rows(rows), rows.method.unique()
-    _plot_ratios(row[0], rows, "rmse", dict.fromkeys(methods[1:], "ℓ2"), "RMSE ÷ ℓ2's")
-    _plot_ratios(
-        row[1], rows, "interval_score", dict.fromkeys(methods[1:], "ℓ2"), "Interval score ÷ ℓ2's"
-    )
-    dot_plot(row[2], means(tables, "pooled_error", methods), COLOURS, "Gap in coverage")
-    shade_chance(row[2], tables, "pooled_expected", "ℓ2")
-    figure.legend(*row[2].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    return figure
-
-
-def variants(rows: pd.DataFrame) -> Figure:
-    figure, ax = plt.subplots(figsize=(0.8 * WIDTH, 3.3))
-    pairs = {method: method.partition(",")[0] for method in rows.method.unique() if "," in method}
-    _plot_ratios(ax, rows, "interval_score", pairs, "Interval score ÷ that without the change")
+def sine_errors(rows: pd.DataFrame) -> Figure:
+    figure, ax = plt.subplots(figsize=(NARROW, 3))
+    noises = {name.replace(" with", "\nwith"): part for name, part in group_rows(rows).items()}
+    rivals = [method for method in rows.method.unique() if method != "LbC"]
+    dot_plot(ax, contrasts(noises, "mse", rivals, "LbC"), COLOURS, "Squared error ÷ LbC's")
+    shade_margin(ax, 1, 0.03)
     figure.legend(loc="outside upper center", ncols=3)
     return figure
 
 
+def real(rows: pd.DataFrame) -> Figure:
+    figure, (*upper, lower) = plt.subplots(3, figsize=(NARROW, 8))
+    tables, methods = with_all(rows), rows.method.unique()
+    for ax, (metric, name) in zip(
+        upper, {"rmse": "RMSE", "interval_score": "interval score"}.items(), strict=True
+    ):
+        _plot_ratios(
+            ax, rows, metric, dict.fromkeys(methods[1:], "ℓ2"), f"ℓ2's {name} ÷ this one's"
+        )
+    dot_plot(lower, means(tables, "pooled_error", methods), COLOURS, "Gap in coverage")
+    shade_chance(lower, tables, "pooled_expected", "ℓ2")
+    figure.legend(*lower.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure
+
+
+def variants(rows: pd.DataFrame) -> Figure:
+    figure, ax = plt.subplots(figsize=(NARROW, 4))
+    pairs = {method: method.partition(",")[0] for method in rows.method.unique() if "," in method}
+    _plot_ratios(ax, rows, "interval_score", pairs, "Interval score without the change ÷ with")
+    figure.legend(loc="outside upper center", ncols=2)
+    return figure
+
+
 def small_data(rows: pd.DataFrame) -> Figure:
-    figure, ax = plt.subplots(figsize=(0.8 * WIDTH, 2.8))
-    _plot_ratios(ax, rows, "rmse", {"LbC": "ℓ2"}, "LbC's RMSE ÷ ℓ2's")
+    figure, ax = plt.subplots(figsize=(NARROW, 2.8))
+    _plot_ratios(ax, rows, "rmse", {"LbC": "ℓ2"}, "ℓ2's RMSE ÷ LbC's")
     return figure
 
 
@@ -129,8 +155,8 @@ def _plot_ratios(
     ax: Axes, rows: pd.DataFrame, metric: str, bases: Mapping[str, str], label: str
 ) -> None:
     ratios = {
-        str(name): {method: ratio(part, metric, method, base) for method, base in bases.items()}
-        for name, part in rows.groupby("dataset", sort=False)
+        name: {method: ratio(part, metric, base, method) for method, base in bases.items()}
+        for name, part in with_all(rows).items()
     }
     dot_plot(ax, ratios, COLOURS, label)
     shade_margin(ax, 1, 0.03)

@@ -13,7 +13,7 @@ from calibthesis.pipeline.claims import Claim, Exact, Of
 _real_claim = partial(
     Claim,
     table="real",
-    figure="fig-quantile-real",
+    figure="fig-quantile-leads",
     setting="On the real data sets",
     margin=0.01,
     replicate="fold",

@@ -31,6 +31,11 @@ def group_rows(rows: pd.DataFrame, by: str = "dataset") -> Groups:
     return dict(iter(rows.groupby(by, sort=False)))
 
 
+def with_all(rows: pd.DataFrame, by: str = "dataset") -> Groups:
+    """The groups of :func:`group_rows`, and last all the rows, which decide a claim."""
+    return {**group_rows(rows, by), "All": rows}
+
+
 def means(groups: Groups, metric: str, methods: Iterable[str]) -> Estimates:
     """Each method's mean in each group."""
     return {name: {m: level(rows, metric, m) for m in methods} for name, rows in groups.items()}
@@ -43,6 +48,21 @@ def contrasts(
     return {
         name: {m: contrast(rows, metric, m, base) for m in methods} for name, rows in groups.items()
     }
+
+
+def gains_over(
+    groups: Groups, metric: str, methods: Iterable[str], base: str, contrast: Callable = ratio
+) -> Estimates:
+    """The reverse of :func:`contrasts`, so that a method of lower loss lies to the right."""
+    return {
+        name: {m: contrast(rows, metric, base, m) for m in methods} for name, rows in groups.items()
+    }
+
+
+def by_row(estimates: Estimates) -> Estimates:
+    """One group's estimates with a row for each method, so that they need no legend."""
+    (methods,) = estimates.values()
+    return {method: {method: estimate} for method, estimate in methods.items()}
 
 
 def dot_plot(ax: Axes, groups: Estimates, colours: Mapping[str, str], label: str) -> None:
