@@ -90,7 +90,7 @@ def _fit(options: Namespace) -> None:
 def _sources(schema: files.FeatureSchema) -> str:
     names = [*schema.names[:12], "..."] if len(schema.names) > 12 else schema.names
     if schema.series is not None:
-        return ", ".join(["its own past", *names])
+        return f"its own past and {', '.join(names)}" if names else "its own past"
     return ", ".join(names) or "no feature, so all rows get one forecast: time itself is not used"
 
 

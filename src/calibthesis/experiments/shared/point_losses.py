@@ -1,4 +1,4 @@
-"""The baselines for Learn-by-Calibrating: its mean network, trained on a fixed loss."""
+"""A network that predicts a point under a fixed loss: LbC's baseline, and MAQR's two models."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
