@@ -130,8 +130,8 @@ hdr:
     max_epochs: 1000
     overfit_epochs: 200
     rollout_datasets: [rf1]
-    periods: 24
-    rollout_starts: 20
+    periods: 12
+    rollout_starts: 40
   smoke:
     seed: 0
     samples: 2

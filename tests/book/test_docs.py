@@ -87,7 +87,7 @@ def test_the_page_on_series(tmp_path):
     printed, held = read_out("series", tmp_path)
     assert [held["backtest"], held["online"]] == pytest.approx([90, 90], abs=4)
     assert held["later"] < 50
-    assert "from its own past, temperature." in printed
+    assert "from its own past and temperature." in printed
     assert "Calibration is drifting over time" in printed
     for file in ("quantiles.csv", "corrected.csv"):
         out = pd.read_csv(tmp_path / file)

@@ -183,7 +183,7 @@ REAL = [
         statement="Recalibrating on held-out rows calibrates better than training on the "
         "calibration loss.",
         recipe="ours",
-        first=Of("Cali's calibration error", "Cali", "calibration_error"),
+        first=Of("Cali's calibration error, at λ = 0,", "Cali", "calibration_error"),
         second=Of("recalibrated SQR's", "SQR, recalibrated", "calibration_error"),
     ),
 ]

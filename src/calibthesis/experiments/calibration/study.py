@@ -115,8 +115,8 @@ def toy_training(
 ) -> dict[str, pd.DataFrame]:
     """Exact scores at the epoch that validation chose, and the learning curves.
 
-    *early* and *late* are means over the second and the last quarter of a run. Nothing chose
-    those epochs, so they can be compared with each other.
+    *early* and *late* are means over the second and the last quarter of the checkpoints up to that
+    epoch. Nothing chose any one of those, so they can be compared with each other.
     """
     trials = {
         (size, loss): partial(
@@ -138,7 +138,8 @@ def toy_training(
             end["error_expected"] = np.sqrt(
                 2 / np.pi * PERCENTILES * (1 - PERCENTILES) / size
             ).mean()
-            quarters = np.array_split(np.arange(4 * (len(curve) - 1)) // 4, 4)
+            checkpoints = (curve.epoch[:-1] <= end.epoch).sum()
+            quarters = np.array_split(np.arange(4 * checkpoints) // 4, 4)
             scores += [
                 (f"{size} rows", loss, k, end),
                 (f"{size} rows", f"{loss}, early", k, curve.iloc[quarters[1]].mean()),

@@ -71,7 +71,7 @@ UMBRELLAS = [
     _threshold_claim(
         id="threshold-calibration-synthetic",
         role="detail",
-        statement="Average calibration is not enough for threshold decisions, in simulation.",
+        statement="In simulation, average calibration is not enough to foresee that loss.",
         setting="For the overeager forecaster",
         where={"kind": "simulated"},
         replicate="sample",
@@ -81,6 +81,17 @@ UMBRELLAS = [
         statement="To foresee the loss of a threshold decision, average calibration is not enough.",
         setting="For networks on real data sets",
         where={"kind": "real"},
+        replicate="fold",
+    ),
+    _threshold_claim(
+        id="threshold-calibration-loss",
+        statement="Threshold calibration gives cheaper threshold decisions than average "
+        "calibration does.",
+        setting="For networks on real data sets",
+        where={"kind": "real"},
+        first=Of("the loss after isotonic recalibration", "Isotonic", "loss"),
+        second=Of("that after threshold recalibration", "Threshold", "loss"),
+        ratio=True,
         replicate="fold",
     ),
 ]
@@ -177,14 +188,14 @@ RANKINGS = [
     _ranking_claim(
         id="calibration-is-not-utility",
         source="Thesis chapters 1 and 3",
-        statement="A proper score predicts a forecaster's loss better than its calibration does.",
+        statement="Calibration is not the best guide to a forecaster's loss in a task.",
         first=Of("the CRPS's rank correlation with the tasks' losses", "CRPS", "mean"),
         second=Of("the calibration error's", "Calibration error", "mean"),
     ),
     _ranking_claim(
         id="no-universal-metric",
         source="Thesis chapter 3",
-        statement="No single metric determines how well a model does on every task.",
+        statement="Tasks rank forecasters differently, so no one metric can rank them for all.",
         first=Of("a task's rank correlation with itself on other rows", "Same task", "mean"),
         second=Of("that with the other tasks", "Other tasks", "mean"),
     ),

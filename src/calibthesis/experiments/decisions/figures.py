@@ -31,11 +31,14 @@ _GAP = "Loss gap, as a share of the loss"
 
 
 def loss_gaps(rows: pd.DataFrame) -> Figure:
-    figure, ax = plt.subplots(figsize=(NARROW, 2.6))
+    figure, (ax, lower) = plt.subplots(2, figsize=(NARROW, 4.4))
     groups = group_rows(rows) | {"Both real": rows[rows.kind == "real"]}
     dot_plot(ax, means(groups, "gap", rows.method.unique()), COLOURS, _GAP)
     shade_chance(ax, groups, "gap_expected", "Threshold")
-    figure.legend(loc="outside upper center", ncols=3)
+    losses = gains_over(groups, "loss", ["Threshold"], "Isotonic")
+    dot_plot(lower, losses, COLOURS, "Loss, isotonic ÷ threshold")
+    shade_margin(lower, 1, 0.03)
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 
 

@@ -135,7 +135,7 @@ REAL = [
     _real_claim(
         id="hdr-recalibration-calibrates-marginal",
         role="detail",
-        source="Thesis §2.3.5",
+        source="Not in the sources",
         statement="HDR recalibration calibrates regions better than the marginal method does.",
         first=Of("the marginal method's HDR error", "Marginal", "hdr_error"),
         second=Of("that of the published method", "Published", "hdr_error"),
@@ -156,7 +156,7 @@ REAL = [
         id="hdr-improves-accuracy",
         figure="fig-hdr-accuracy",
         source="Not in the sources",
-        statement="HDR recalibration makes a forecast's samples more accurate.",
+        statement="HDR recalibration makes a forecast more accurate, by the energy score.",
         first=Of("the base model's energy score", "Base", "energy"),
         second=Of("that of the published method", "Published", "energy"),
         ratio=True,
@@ -165,7 +165,7 @@ REAL = [
     _adjust_claim(
         id="adjust-helps-variogram",
         statement="Correcting a forecast's mean, scale and correlation before resampling (ADJUST) "
-        "gives more accurate samples.",
+        "gives more accurate samples, by the variogram score.",
         first=Of("the variogram score without ADJUST", "Published, no ADJUST", "variogram"),
         second=Of("that with it", "Published", "variogram"),
     ),
@@ -203,6 +203,8 @@ REAL = [
 SCALES = [
     _scale_claim(
         id="resampling-fails-with-many-targets",
+        setting="With the most simulated targets, and a forecast that is too wide",
+        where={"most": True, "dataset": "Three times too wide"},
         statement="With many targets, the published HDR recalibration is worse calibrated than our "
         "radial one.",
         recipe="ours",
@@ -221,7 +223,6 @@ SCALES = [
     _scale_claim(
         id="hdr-beats-marginal-correlated",
         role="detail",
-        source="Thesis §2.3.5",
         statement="With several correlated targets, HDR recalibration calibrates regions better "
         "than the marginal method does.",
         setting="With eight simulated targets",
@@ -236,7 +237,7 @@ RIVERS = [
         role="headline",
         statement="HDR recalibration improves the calibration of an ensemble's dynamics.",
         where={"dataset": "Ensemble"},
-        second=Of("that after resampling", "Published", "hdr_error"),
+        second=Of("that of the published method", "Published", "hdr_error"),
     ),
     _step_claim(
         id="hdr-calibrates-dynamics-single",
@@ -247,7 +248,7 @@ RIVERS = [
     _path_claim(
         id="hdr-helps-dynamics",
         statement="HDR recalibration improves a dynamics model's rollouts.",
-        second=Of("that after resampling", "Published", "energy_48"),
+        second=Of("that of the published method", "Published", "energy_48"),
     ),
     _path_claim(
         id="hdr-helps-dynamics-ours",

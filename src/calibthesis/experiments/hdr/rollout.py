@@ -1,6 +1,7 @@
 """Multi-step forecasts of river flows, from a one-step model that is fed its own draws."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +15,13 @@ from calibthesis._checks import Array
 from calibthesis._random import generator
 from calibthesis._training.neural import fit_stacked
 from calibthesis.experiments.hdr.measures import hdr_projection
-from calibthesis.forecasts import JointDensityForecast, JointForecast, JointSampleForecast
+from calibthesis.experiments.shared.recipes import JOINT_METHODS
+from calibthesis.forecasts import (
+    JointDensityForecast,
+    JointForecast,
+    JointGaussianForecast,
+    JointSampleForecast,
+)
 from calibthesis.parametric import GaussianRegressor
 
 STEP, STEPS = 6, 8  # hours; steps to 48 hours
@@ -45,22 +52,20 @@ def fit_members(
     return fit_stacked(models, X, y, splits=[(parts[0], parts[1])] * len(models))
 
 
-def predict(members: Sequence[GaussianRegressor], X: Array) -> JointForecast:
-    """One network's Gaussian, or the equal mixture of several."""
+def predict(members: Sequence[GaussianRegressor], X: Array, as_gaussian: bool) -> JointForecast:
+    """The equal mixture of the networks' Gaussians, or one Gaussian with its means and spreads."""
     forecasts: list[Any] = [member.predict_forecast(X) for member in members]
-    if len(forecasts) == 1:
-        return forecasts[0]
-    mean, std = (
-        torch.tensor(np.stack(a, 1))
-        for a in zip(*((f.mean, f.std) for f in forecasts), strict=True)
-    )
-    weights = Categorical(torch.ones(mean.shape[:2], dtype=mean.dtype))
-    return JointDensityForecast(MixtureSameFamily(weights, Independent(Normal(mean, std), 1)))
+    mean, std = (np.stack(a, 1) for a in zip(*((f.mean, f.std) for f in forecasts), strict=True))
+    if as_gaussian:
+        return JointGaussianForecast(mean.mean(1), np.sqrt(mean.var(1) + (std**2).mean(1)))
+    components = Independent(Normal(torch.tensor(mean), torch.tensor(std)), 1)
+    weights = Categorical(torch.ones(mean.shape[:2], dtype=torch.float64))
+    return JointDensityForecast(MixtureSameFamily(weights, components))
 
 
 def rollouts(
     members: Sequence[GaussianRegressor],
-    method: Any,
+    method: str,
     flows: Array,
     parts: Sequence[Array],
     starts: int,
@@ -72,10 +77,12 @@ def rollouts(
     """
     training, _, held_out, test = parts
     X, y, flows = transitions(flows, training)
-    fitted = method and clone(method).fit(y[held_out], predict(members, X[held_out]))
+    base = partial(predict, members, as_gaussian=len(members) == 1 or method == "Published")
+    recalibrator = JOINT_METHODS[method]
+    fitted = recalibrator and clone(recalibrator).fit(y[held_out], base(X[held_out]))
 
     def forecast(state: Array) -> JointForecast:
-        return fitted.transform(predict(members, state)) if fitted else predict(members, state)
+        return fitted.transform(base(state)) if fitted else base(state)
 
     projected = hdr_projection(y[test], forecast(X[test]), seed)
     scores = {"hdr_error": metrics.calibration_error(*projected)}

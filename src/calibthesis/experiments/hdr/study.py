@@ -18,7 +18,7 @@ from calibthesis.parametric import GaussianRegressor, MixtureDensityRegressor
 from calibthesis.pipeline.estimates import by_method, pooled, tidy
 
 SHARES = (0.55, 0.15, 0.3)  # outside the test fold: training, validation, recalibration
-MEMBERS, _ENSEMBLE_POOL = 5, 400
+MEMBERS = 5
 FACTORS = {"Three times too narrow": 1 / 3, "Three times too wide": 3}
 
 
@@ -95,13 +95,11 @@ def mixtures(
 def rivers(run: Run, count: int, starts: int, seed: int, **training: Any) -> pd.DataFrame:
     """Each method's scores in ``count`` successive test periods, on one network and on five.
 
-    The authors' ADJUST is for a Gaussian, so the ensemble is resampled without it.
+    The published method takes a Gaussian, so it gets one with the ensemble's moments.
     """
-    single = {name: JOINT_METHODS[name] for name in ("Base", "Marginal", "Published", "Ours")}
-    resampler = HDRRecalibrator.as_published(adjust=False, n_draws=_ENSEMBLE_POOL)
     bases = {
-        "Ensemble": (MEMBERS, {"Base": None, "Published": resampler, "Ours": HDRRecalibrator()}),
-        "One network": (1, single),
+        "Ensemble": (MEMBERS, ("Base", "Published", "Ours")),
+        "One network": (1, ("Base", "Marginal", "Published", "Ours")),
     }
     flows, hours = river_flows()
     splits, make = periods(hours, count), partial(GaussianRegressor, **training)
@@ -117,10 +115,10 @@ def rivers(run: Run, count: int, starts: int, seed: int, **training: Any) -> pd.
     members = run("ensembles", fits)
     trials = {
         Key(base, name, k): partial(
-            rollouts, members[k][:size], method, flows, parts, starts, seed + k
+            rollouts, members[k][:size], name, flows, parts, starts, seed + k
         )
         for base, (size, methods) in bases.items()
-        for (name, method), (k, parts) in product(methods.items(), enumerate(splits))
+        for name, (k, parts) in product(methods, enumerate(splits))
     }
     return tidy((*key, scores) for key, scores in run("rollouts", trials).items())
 

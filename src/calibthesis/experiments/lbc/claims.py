@@ -55,7 +55,8 @@ SINES = [
     ),
     _sine_claim(
         id="lbc-beats-huber-skewed",
-        statement="Under skewed noise, Learn-by-Calibrating predicts better than Huber's loss.",
+        statement="Under skewed noise, Learn-by-Calibrating finds the noise-free curve better than "
+        "an untuned Huber loss.",
         setting="Under exponential noise",
         where={"dataset": "asymmetric"},
     ),
@@ -116,6 +117,7 @@ VARIANTS = [
     _coverage_claim(
         id="lbc-is-calibrated-unpenalised",
         role="detail",
+        source="Not in the sources",
         statement="With no charge for width, LbC's intervals are well calibrated.",
         table="variants",
         figure="lbc-ablations",

@@ -32,7 +32,7 @@ _dimension_claim = partial(
     source="Thesis §2.2.1.2",
     table="dimensions",
     figure="quantile-dimensions",
-    setting=f"From {FEW_FEATURES} simulated features to {MANY_FEATURES}",
+    setting=f"From {FEW_FEATURES} simulated features to {MANY_FEATURES}, with {SHORT}",
     first=Of("the factor by which MAQR's pinball loss grows", "MAQR", "harm"),
     ratio=True,
     margin=0.03,
@@ -122,7 +122,7 @@ REAL = [
         source="Thesis §2.2.1.2",
         statement="The calibration loss gives better-calibrated quantiles than the pinball loss.",
         first=_SQR,
-        second=Of("Cali's", "Cali", "calibration_error"),
+        second=Of("Cali's, at λ = 0,", "Cali", "calibration_error"),
     ),
     _real_claim(
         id="interval-beats-sqr",
@@ -137,7 +137,7 @@ REAL = [
         statement="Quantiles from neighbours' residuals (MAQR) are better calibrated than a "
         "network's that is trained on the pinball loss.",
         first=_SQR,
-        second=Of("MAQR's", "MAQR", "calibration_error"),
+        second=Of("that of the script for MAQR", "MAQR", "calibration_error"),
     ),
     _real_claim(
         id="maqr-ours-is-accurate",
@@ -217,7 +217,7 @@ BATCHING = [
     _real_claim(
         id="group-batching-real",
         source="Thesis §2.2.1.4",
-        statement="Batches grouped by a feature improve adversarial group calibration.",
+        statement="Batches grouped by a feature improve calibration in the worst random group.",
         table="grouping",
         figure="fig-grouping",
         setting="For Cali on the real data sets",

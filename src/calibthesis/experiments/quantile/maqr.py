@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from torch import Tensor, nn
 
 from calibthesis._checks import Array
 from calibthesis._training.folds import Split
@@ -30,7 +31,7 @@ class Version:
 
     means: Sequence[dict[str, Any]] = ({},)  # without any, the mean is the library's trees
     options: Sequence[tuple[str, Any]] = ()
-    validation_only: bool = False
+    residuals: str = "all"  # or those of the "validation" rows, or of as few "training" rows
     epochs: int | None = SHORT_EPOCHS
 
 
@@ -38,7 +39,7 @@ VERSIONS = {
     "MAQR": Version(epochs=None),
     SHORT: Version(),
     "No ĝ": Version(options=[("quantile_model", None), ("radius", None), ("bandwidth", None)]),
-    "Equal weights": Version(options=[("bandwidth", None)]),
+    "No kernel": Version(options=[("bandwidth", None)]),
     "Wider radius": Version(options=[("n_neighbors", 120)], epochs=SHORT_EPOCHS // 2),
     "Unbiased levels": Version(options=[("unbiased", True)]),
     "Rescaled residuals": Version(options=[("rescale", True)]),
@@ -48,9 +49,25 @@ VERSIONS = {
         [{"weight_decay": decay} if decay else {} for decay in DECAYS]
     ),
     # A fifth of the rows give a fifth of the steps in an epoch.
-    "Held-out residuals": Version(validation_only=True, epochs=5 * SHORT_EPOCHS),
+    "Held-out residuals": Version(residuals="validation", epochs=5 * SHORT_EPOCHS),
+    "As few, in sample": Version(residuals="training", epochs=5 * SHORT_EPOCHS),
     "Trees for the mean": Version([]),
 }
+
+
+class _Skip(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class MeanModel(PointRegressor):
+    """The script's mean network, whose second layer has a skip connection."""
+
+    def _make_mlp(
+        self, x: Array, outputs: int, rng: np.random.Generator, extra: int = 0
+    ) -> nn.Module:
+        layers = list(super()._make_mlp(x, outputs, rng, extra).children())
+        return nn.Sequential(*layers[:2], _Skip(*layers[2:4]), layers[4])
 
 
 class QuantileModel(PointRegressor):
@@ -97,12 +114,16 @@ def forecasts(
                 quantile_model=QuantileModel(**training | changes),
                 random_state=seed + k,
             ).set_params(**dict(version.options))
-            rows = validation if version.validation_only else np.r_[train, validation]
+            rows = {
+                "all": np.r_[train, validation],
+                "validation": validation,
+                "training": train[: len(validation)],
+            }[version.residuals]
             trials[Key(name, method, k)] = partial(fit_and_forecast, model, X, y, rows, test)
     return run("MAQR", trials)
 
 
-def fit_means(table: Table, seed: int, **settings: Any) -> list[PointRegressor]:
+def fit_means(table: Table, seed: int, **settings: Any) -> list[MeanModel]:
     """A squared-error network for each split, stopped on that split's validation rows."""
-    models = [PointRegressor(random_state=seed + k, **settings) for k in range(len(table.splits))]
+    models = [MeanModel(random_state=seed + k, **settings) for k in range(len(table.splits))]
     return fit_stacked(models, table.X, table.y, splits=[(a, b) for a, b, _ in table.splits])
