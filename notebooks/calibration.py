@@ -7,7 +7,7 @@
 # *calibration loss* does better.
 #
 # We find that a forecast can be calibrated on average and wrong everywhere. Groups of rows defined by the features show
-# this, but random groups do not. On real tables the proposal is right twice: the pinball loss gives overconfident
+# this, but random groups do not. On real data sets the proposal is right twice: the pinball loss gives overconfident
 # networks, and the calibration loss is better calibrated. But that too is overconfident, and less accurate.
 # Recalibrating on held-out rows does more than either loss.
 
@@ -351,7 +351,7 @@ chapter.quote(toy_validation=toy_validation)
 # calibrated on average, so validation sees no reason to go on learning the curve. But SQR does not become too sharp,
 # and the two end about equally well calibrated. Only with the fewest rows does SQR's error grow as it trains. With more
 # it jumps about from epoch to epoch, and validation picks a good one. With one feature a network has little room to
-# memorise. Real tables give it more.
+# memorise. Real data sets give it more.
 #
 # ## Real data, before and after recalibration
 #
@@ -388,13 +388,13 @@ chapter.finish(
 # %% [markdown]
 # ```{glue:figure} repairs
 # :name: fig-repairs
-# :alt: Calibration error and coverage for SQR and Cali on four tables, before and after recalibration. Coverage rises to about 0.9 after it.
+# :alt: Calibration error and coverage for SQR and Cali on four data sets, before and after recalibration. Coverage rises to about 0.9 after it.
 #
-# On every real table Cali is better calibrated than SQR, but both cover far too little. Recalibration mends both. Lines
+# On every real data set Cali is better calibrated than SQR, but both cover far too little. Recalibration mends both. Lines
 # are 95% intervals, and grey is the error of chance on so few rows: darker before recalibration, and lighter after it.
 # ```
 #
-# Here are the means over the tables, ± half their 95% intervals. Chance is higher after recalibration, since the
+# Here are the means over the data sets, ± half their 95% intervals. Chance is higher after recalibration, since the
 # validation rows are a finite sample too.
 #
 # ```{glue} real
@@ -405,7 +405,7 @@ chapter.finish(
 # overfitted them. Cali also pays for its gain, with {glue:text}`cali_cost` times SQR's pinball loss. Recalibrated SQR
 # has an error at the level of chance, and the lowest pinball loss of the four.
 #
-# One fold has so few test rows that chance makes up much of its error. Pooling each table's folds removes most of that,
+# One fold has so few test rows that chance makes up much of its error. Pooling each data set's folds removes most of that,
 # though it also lets the folds' own biases cancel. These are the pooled calibration errors:
 #
 # ```{glue} pooled
@@ -416,7 +416,7 @@ chapter.finish(
 # - The proposal does not give the data behind its Figure 2.1. We use the toy problem in the authors' repository,
 #   standardise it, and validate on {glue:text}`toy_validation` rows, where they use 500. With few rows SQR is often
 #   still improving at their limit of {glue:text}`max_epochs` epochs, and longer training could overfit more.
-# - The paper repeats five random splits, and has four larger tables, which the `full` profile adds.
+# - The paper repeats five random splits, and has four larger data sets, which the `full` profile adds.
 # - The paper also tunes a penalty on width, as [the next chapter](quantile.ipynb) does. Each step of training draws 30
 #   levels, which for Cali are 15 pairs $p$ and $1 - p$.
 # - We break ties at random, and let a quantile that equals its observation count on either side. Counting

@@ -120,7 +120,7 @@ chapter.figure("umbrella", figure)
 # average it over nine marks and three pairs of costs. We compare threshold recalibration with *isotonic* recalibration,
 # which relabels the levels in the same way for every row, and so aims at average calibration alone.
 #
-# We apply both to the overeager forecaster, and to networks that predict a Gaussian on the real tables
+# We apply both to the overeager forecaster, and to networks that predict a Gaussian on the real data sets
 # {glue:text}`tables`. There every row is tested once, in {glue:text}`folds` folds. *Base* is the forecast before
 # repair, and *by chance* is the gap that sampling noise alone would give. Cells are means ± half their 95% intervals.
 
@@ -152,7 +152,7 @@ chapter.quote(tables=" and ".join(datasets), folds=folds)
 # temperature scaling, so the verdict measures what it adds. *Auto* is the library's default `ClassRecalibrator`. It
 # blends several standard repairs by cross-validation, and knows nothing of decisions.
 #
-# We cut each table's target into {glue:text}`classes` equally common classes, and predict them by naive Bayes and by a
+# We cut each data set's target into {glue:text}`classes` equally common classes, and predict them by naive Bayes and by a
 # random forest. A decision is a random table of costs for {glue:text}`actions` actions, and we average over
 # {glue:text}`cost_tables` of those.
 
@@ -165,9 +165,9 @@ chapter.quote(classes=study.CLASSES, actions=measures.ACTIONS, cost_tables=measu
 # %% [markdown]
 # ```{glue:figure} classes-figure
 # :name: fig-classes
-# :alt: For two classifiers on two tables, the loss gap and the relative loss of four ways to recalibrate.
+# :alt: For two classifiers on two data sets, the loss gap and the relative loss of four ways to recalibrate.
 #
-# On these tables temperature scaling already closes most of the loss gap. The other two repairs lower the loss itself
+# On these data sets temperature scaling already closes most of the loss gap. The other two repairs lower the loss itself
 # by enough to matter in one case, naive Bayes on protein. Lines are 95% intervals. Grey marks the gap of chance on the
 # left, and changes too small to matter on the right.
 # ```
@@ -185,9 +185,9 @@ chapter.quote(classes=study.CLASSES, actions=measures.ACTIONS, cost_tables=measu
 #
 # - *Marginal* recalibrates each product alone, and treats the products as independent.
 # - *Our ADJUST alone* corrects the forecast's means, spreads and correlations.
-# - *Published* is the authors' HDR recalibration. After their ADJUST, it resamples the draws so that each highest
+# - *Published* is the authors' HDR recalibration. After their ADJUST, it resamples the samples so that each highest
 #   density region holds its stated share of days.
-# - *Ours* is radial recalibration. After our ADJUST, it reaches the same aim by moving draws towards the mean or away
+# - *Ours* is radial recalibration. After our ADJUST, it reaches the same aim by moving samples towards the mean or away
 #   from it.
 
 # %% tags=["hide-input"]
@@ -209,10 +209,10 @@ chapter.quote(bakeries=drift.seed.nunique(), order_draws=order_draws)
 # matter. Each tick is a shop, and each line a 95% interval for the mean. Grey marks gains too small to matter.
 # ```
 #
-# The published recipe's gain is just over the least that would matter, and ours is just under it. So one verdict is
+# The published method's gain is just over the least that would matter, and ours is just under it. So one verdict is
 # *supported* and the other *small*, though the two gains are nearly equal.
 #
-# ADJUST alone gains as much as the whole recipe, and the marginal method nearly so. So what moves the profit is the
+# ADJUST alone gains as much as the whole method, and the marginal method nearly so. So what moves the profit is the
 # correction of each product's level and spread, and not the calibration of the regions.
 #
 # ## When the world drifts
@@ -318,7 +318,7 @@ chapter.finish(
 # :name: fig-agreement
 # :alt: Two tables of rank correlations between four metrics or three tasks and the three tasks' losses, coloured by size.
 #
-# On both tables the CRPS is the steadiest guide among the four metrics, but a task's own loss on the first half of the
+# On both data sets the CRPS is the steadiest guide among the four metrics, but a task's own loss on the first half of the
 # rows (the diagonal of the last three lines) is a better one. The tasks on the upper tail agree with each other, and
 # not at all with the one on the lower tail. Each entry is the rank correlation, across forecasters, between that line's
 # measure on the first half and that column's loss on the second, averaged over folds.

@@ -3,12 +3,12 @@
 #
 # A forecast of several targets can be calibrated in each of them and still be wrong about how they move together.
 # Section 2.3 of the proposal {cite:p}`chung2025proposal,chung2024sampling` claims that *highest density regions* expose
-# this, that correcting the forecast and then resampling its draws repairs it, and that the repaired draws predict
+# this, that correcting the forecast and then resampling its samples repairs it, and that the repaired samples predict
 # better.
 #
-# We find that the first two hold, and not the third: the regions come to hold what they promise, but the draws gain too
+# We find that the first two hold, and not the third: the regions come to hold what they promise, but the samples gain too
 # little to matter. The published repair fails with many targets, and on the authors' own forecasts it leaves much of
-# the error. Our version, which moves draws instead of choosing among them, leaves in both cases no more error than
+# the error. Our version, which moves samples instead of choosing among them, leaves in both cases no more error than
 # chance would.
 
 # %% tags=["hide-cell"]
@@ -47,16 +47,16 @@ rollout_starts = chapter.parameters["rollout_starts"]
 # ## A correlation with the wrong sign
 #
 # A vector has no quantiles, so to check a forecast of one we first reduce it to a number. Any *projection* $g$ will do:
-# the forecast is calibrated under $g$ if $g(x, y)$ is a typical draw of $g(x, \hat Y)$, where $\hat Y$ follows the
+# the forecast is calibrated under $g$ if $g(x, y)$ is a typical sample of $g(x, \hat Y)$, where $\hat Y$ follows the
 # forecast (Eq. 2.11). Taking one coordinate gives *marginal* calibration, which is blind to dependence.
 #
-# Taking the forecast's density $\hat f$ sees more. A *highest density region* (HDR) of mass $p$ is the smallest set to
-# which the forecast gives probability $p$. The *HPD value* of an observation is the mass of the smallest such region
+# Taking the forecast's density $\hat f$ sees more. A *highest density region* (HDR) of probability $p$ is the smallest set to
+# which the forecast gives probability $p$. The *HPD value* of an observation is the probability of the smallest such region
 # that holds it:
 #
 # $$ \mathrm{HPD}_x(y) = P\big( \hat f_x(\hat Y) \ge \hat f_x(y) \big). $$ (eq-hpd)
 #
-# A forecast is *HDR calibrated* if the region of mass $p$ holds a share $p$ of observations, for every $p$. Its *HDR
+# A forecast is *HDR calibrated* if the region of probability $p$ holds a share $p$ of observations, for every $p$. Its *HDR
 # error* is the mean gap between the two, like the [calibration error](calibration.ipynb) of one target.
 
 # %% tags=["hide-input"]
@@ -80,7 +80,7 @@ chapter.decide(claims.MIRRORED)
 #
 # ```{glue:figure} mirrored
 # :name: fig-mirrored
-# :alt: Observations along one diagonal and forecast draws along the other. Marginal reliability curves lie on the ideal line; the HDR curve lies far below it.
+# :alt: Observations along one diagonal and forecast samples along the other. Marginal reliability curves lie on the ideal line; the HDR curve lies far below it.
 #
 # Our version of the proposal's Figure 2.2, on simulated data. The forecast (blue) has the correlation of the
 # observations (black) reversed. Each target alone is perfectly calibrated, but the regions hold too few points.
@@ -105,7 +105,7 @@ print(f"copula: {metrics.copula_calibration_error(y, independent):.3f}")
 # ## The published repair
 #
 # Let $r$ be the density of the HPD values on held-out rows; it is flat for a calibrated forecast. The repaired forecast
-# gives each contour of $\hat f$ the mass that it really received:
+# gives each contour of $\hat f$ the probability that it really received:
 #
 # $$ \hat f'(y) = \hat f(y)\; r\big(\mathrm{HPD}(y)\big). $$ (eq-hdr)
 #
@@ -171,7 +171,7 @@ chapter.quote(",", demo_rows=demo_rows)
 # :alt: Two rows of three panels. In both the reliability curve ends on the diagonal, but only after adjustment do the resampled points lie along the observations.
 #
 # Our version of Figure 2.3, on simulated data. Top: resampling alone makes a biased, round forecast HDR calibrated, and
-# leaves it biased and round. Bottom: after ADJUST, the resampled draws look like the data.
+# leaves it biased and round. Bottom: after ADJUST, the resampled samples look like the data.
 # ```
 #
 # (hdr-propositions)=
@@ -185,24 +185,24 @@ chapter.quote(",", demo_rows=demo_rows)
 #    through half a circle.
 # 3. The *recalibration map*, which replaces each stated level by the share that it held on held-out rows, calibrates
 #    the projected forecast.
-# 4. The resampled draws are HDR calibrated.
+# 4. The resampled samples are HDR calibrated.
 #
 # We check our implementation against each, on samples of {glue:text}`demo_rows` rows. The *error of chance* is the
 # error that a calibrated forecast would show on so few. It is larger after recalibration, whose rows are a finite
 # sample too. All four hold, to within that error.
 #
-# ## Our repair: moving draws instead of choosing them
+# ## Our repair: moving samples instead of choosing them
 #
 # Resampling can only return points that the forecast drew. If the forecast is too narrow, the observations lie where it
 # never draws, and the more targets there are the sooner that happens. For a Gaussian there is a way out. Its HPD value
-# depends only on the distance from the mean, in standard deviations. So we keep each draw's direction, and give it a
+# depends only on the distance from the mean, in standard deviations. So we keep each sample's direction, and give it a
 # distance taken from the held-out rows. This *radial* recalibration is the Gaussian case of {cite:t}`dheur2025latent`,
 # and the library's default.
 #
 # Our ADJUST differs too. It shrinks its estimates when rows are few, since a correlation matrix is otherwise mostly
 # noise. And it keeps each of its three steps only if cross-validation shows a gain, because one wild row can ruin a
 # scale. Last, we measure each held-out row's distance under an ADJUST that was fitted without that row, which the
-# published recipe does not do.
+# published method does not do.
 #
 # Here is the radial step by hand. A sample at the forecast's $p$-quantile of distance moves to the held-out rows'
 # $p$-quantile.
@@ -230,7 +230,7 @@ chapter.figure("radial", drawings.radial())
 # forecast would never have drawn.
 # ```
 #
-# Here our whole recipe, ADJUST and then radial recalibration, repairs a forecast that is too narrow, and that takes two
+# Here our whole method, ADJUST and then radial recalibration, repairs a forecast that is too narrow, and that takes two
 # correlated targets for independent.
 
 # %%
@@ -263,33 +263,33 @@ chapter.quote(rejected=(p_values <= 0.05).sum(), runs=len(p_values), scale_rows=
 # After the repair, each region holds the share of new rows that it promises.
 # ```
 #
-# The two recipes part as the targets multiply. Below, each gets {glue:text}`scale_rows` calibration rows of a forecast
+# The two methods part as the targets multiply. Below, each gets {glue:text}`scale_rows` calibration rows of a forecast
 # that takes correlated targets for independent, and whose standard deviations are three times too small, or too large.
-# With many targets the published recipe fails either way, although its ADJUST can correct both scales. A likely cause,
+# With many targets the published method fails either way, although its ADJUST can correct both scales. A likely cause,
 # which we did not isolate, is that it estimates a large correlation matrix without shrinking it, and then learns $r$
 # from the same rows.
 #
 # ```{glue:figure} scales
 # :name: fig-scales
-# :alt: HDR error against the number of targets. Our recipe stays at the level of chance; the published recipe's error grows with the number of targets.
+# :alt: HDR error against the number of targets. Our method stays at the level of chance; the published method's error grows with the number of targets.
 #
 # On simulated data, radial recalibration stays at chance (grey) up to the most targets tried. A test of whether the
 # error exceeds chance rejects it in {glue:text}`rejected` of {glue:text}`runs` runs, where it would reject a calibrated
-# forecast about once in twenty. The published recipe fails with many targets. Bands are 95% intervals.
+# forecast about once in twenty. The published method fails with many targets. Bands are 95% intervals.
 # ```
 #
 # ## Real data
 #
-# Calibration is not accuracy, so we also measure the *energy score*, a proper score for draws of a vector. It rewards
+# Calibration is not accuracy, so we also measure the *energy score*, a proper score for samples of a vector. It rewards
 # draws for lying near the observation and for differing from one another. Lower is better:
 #
 # $$ \mathbb{E}\|\hat Y - y\| - \tfrac12 \, \mathbb{E}\|\hat Y - \hat Y'\|. $$ (eq-energy)
 #
-# On each of the tables {glue:text}`tables` we predict several measured columns from the rest. Every row is tested once,
+# On each of the data sets {glue:text}`tables` we predict several measured columns from the rest. Every row is tested once,
 # in {glue:text}`folds` folds, and the other rows are dealt {glue:text}`shares` for training, stopping and
 # recalibration. The *base* model is a network that predicts independent Gaussians. One version stops early, on held-out
 # rows. The other trains for {glue:text}`overfit_epochs` epochs and overfits, which leaves more to repair. *Marginal* is
-# the proposal's baseline, which recalibrates each target alone. Beside the two whole recipes, *Published* and *Ours*,
+# the proposal's baseline, which recalibrates each target alone. Beside the two whole methods, *Published* and *Ours*,
 # we run each without its ADJUST, and our ADJUST with no radial step after it.
 
 # %% tags=["hide-input"]
@@ -313,23 +313,23 @@ chapter.quote(shares=" : ".join(f"{100 * share:.0f}" for share in study.SHARES))
 # :name: fig-hdr-real
 # :alt: For two base networks and seven methods, the HDR error beside its chance level, and the energy score relative to the base model's.
 #
-# On the real tables, both whole recipes bring the HDR error close to the level of chance, and no method changes the
+# On the real data sets, both whole methods bring the HDR error close to the level of chance, and no method changes the
 # energy score by enough to matter. Lines are 95% intervals. Grey marks the error of chance on the left, and changes too
 # small to matter on the right.
 # ```
 #
-# The figure averages each fold's error. The verdict on radial recalibration pools each table's folds instead, since one
+# The figure averages each fold's error. The verdict on radial recalibration pools each data set's folds instead, since one
 # fold's noise can hide a small bias.
 #
-# The overfitted network shows why the published recipe needs its ADJUST. That network's regions are far too small, and
-# resampling cannot reach beyond its draws, so they must first be widened. Radial recalibration widens them unaided. Our
+# The overfitted network shows why the published method needs its ADJUST. That network's regions are far too small, and
+# resampling cannot reach beyond its samples, so they must first be widened. Radial recalibration widens them unaided. Our
 # ADJUST keeps only the corrections that improve the energy score, so alone it leaves most of the HDR error. With the
-# few targets of these tables, recalibrating each alone does about as well as the published recipe. With the sixteen of
+# few targets of these data sets, recalibrating each alone does about as well as the published method. With the sixteen of
 # scm20d, below, it does not.
 #
-# ````{dropdown} The numbers, by network and by table
+# ````{dropdown} The numbers, by network and by data set
 # Cells are means ± half their 95% intervals. *Conformal* makes each region as large as it had to be to hold the
-# promised share of the recalibration rows. That guarantees its coverage, but gives no draws.
+# promised share of the recalibration rows. That guarantees its coverage, but gives no samples.
 #
 # ```{glue} by-base
 # ```
@@ -350,17 +350,17 @@ chapter.quote(shares=" : ".join(f"{100 * share:.0f}" for share in study.SHARES))
 # ```{include} ../../results/benchmarks/hdr_authors.md
 # ```
 #
-# Our implementation of the published recipe matches the authors' code. On their forecasts that recipe leaves several
+# Our implementation of the published method matches the authors' code. On their forecasts that method leaves several
 # times the error of chance, though very unevenly between splits, while ours leaves none that can be seen. The fault
 # lies with their ADJUST: on these forecasts resampling does better without it. The five splits share their rows, so the
 # intervals of the first table are somewhat too narrow.
 #
 # ### A base that is not Gaussian
 #
-# A mixture density network predicts a mixture of Gaussians. *Resampled* chooses among its draws, as the proposal
-# does. *Ours* moves each draw towards or away from the mean of its own component, and so can widen the mixture too.
-# The mixture does model the dependence between targets. The marginal method keeps that if it moves each coordinate of a joint draw, and throws it
-# away if it draws each target afresh. Either way it returns draws with no density, so it has no regions to score. The
+# A mixture density network predicts a mixture of Gaussians. *Resampled* chooses among its samples, as the proposal
+# does. *Ours* moves each sample towards or away from the mean of its own component, and so can widen the mixture too.
+# The mixture does model the dependence between targets. The marginal method keeps that if it moves each coordinate of a joint sample, and throws it
+# away if it draws each target afresh. Either way it returns samples with no density, so it has no regions to score. The
 # table is for {glue:text}`mixture_tables`.
 
 # %% tags=["hide-input"]
@@ -373,12 +373,12 @@ chapter.quote(mixture_tables=", ".join(mixture_datasets))
 # ```
 #
 # Both bring the HDR error to about the level of chance here too, and leave the energy score where it was.
-# Drawing the targets independently throws away what the mixture had learned, and makes the draws worse.
+# Drawing the targets independently throws away what the mixture had learned, and makes the samples worse.
 #
 # ## Running a model forward
 #
 # The proposal tests on the dynamics of a fusion plasma. That data is not public, so **river flows stand in for it**. A
-# network predicts the next six hours' change at eight gauges. In a *rollout* it is fed its own draws, for two days. We
+# network predicts the next six hours' change at eight gauges. In a *rollout* it is fed its own samples, for two days. We
 # test it on {glue:text}`periods` successive periods, and before each one train and recalibrate it anew on the past.
 
 # %% tags=["hide-input"]
@@ -392,16 +392,16 @@ chapter.quote(periods=periods)
 # :name: fig-rollouts
 # :alt: Relative energy score and coverage against hours ahead, for the base model and three recalibrations.
 #
-# On river flows, each gauge's 90% interval covers less and less as errors compound. On average our recipe slows that,
+# On river flows, each gauge's 90% interval covers less and less as errors compound. On average our method slows that,
 # while the published one covers less than the base model does. Neither clearly improves the energy score. Bands are 95%
 # intervals over periods.
 # ```
 #
-# ## An estimator that depends on the order of draws
+# ## An estimator that depends on the order of samples
 #
-# One way to estimate {eq}`eq-energy` is to split the draws in half, measure the first half against $y$, and the two
-# halves against each other. That is sound for draws in random order. But resampling by bins naturally returns them
-# densest first, and then the first half is the core and the second the tail. Here are the same draws in both orders,
+# One way to estimate {eq}`eq-energy` is to split the samples in half, measure the first half against $y$, and the two
+# halves against each other. That is sound for samples in random order. But resampling by bins naturally returns them
+# densest first, and then the first half is the core and the second the tail. Here are the same samples in both orders,
 # with distances raised to the power 1.7, as in the authors' code.
 
 # %% tags=["hide-input"]
@@ -420,17 +420,17 @@ chapter.finish(
 # ```{glue} orders
 # ```
 #
-# In random order the two estimators agree. With the densest draws first, the split estimator prefers a forecast that is
+# In random order the two estimators agree. With the densest samples first, the split estimator prefers a forecast that is
 # twice too wide to the truth, and gives it a negative value, which no energy score can take. The authors' code has this
-# estimator, and does not shuffle the draws that it resamples. We do not know whether their published tables were
-# computed that way. Ours use all pairs, and `sample` returns draws in random order.
+# estimator, and does not shuffle the samples that it resamples. We do not know whether their published tables were
+# computed that way. Ours use all pairs, and `sample` returns samples in random order.
 #
 # ## Where we differ from the source
 #
 # - We have not seen the paper's tables. Only the study of scpf is a replication, and it is of the authors' code.
-# - Tables are sampled down to {glue:text}`max_rows` rows, and targets are divided by their standard deviations.
+# - Data sets are sampled down to {glue:text}`max_rows` rows, and targets are divided by their standard deviations.
 # - *Published* uses the authors' ADJUST, which widens a standard deviation by a factor of at most 3, and their 100
-#   bins. It resamples from pools of 1,000 draws. Their code keeps part of a pool of 50,000, which reaches further into
+#   bins. It resamples from pools of 1,000 samples. Their code keeps part of a pool of 50,000, which reaches further into
 #   the tails.
 # - After HDR recalibration, regions are contours of the adjusted *base* density, as in the proposal. The HDR errors
 #   that we report are those of these regions, which need not be the densest ones of the repaired density {eq}`eq-hdr`.

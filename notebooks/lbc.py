@@ -8,7 +8,7 @@
 #
 # We find neither. As written the intervals collapse. With the least repair that makes them train, they miss their
 # promise by a few points. Under skewed noise LbC's predictions beat those of the squared loss, but lose to Huber's, and
-# on real tables its squared error is no lower than a standard network's. Rescaled on held-out rows, as in our version,
+# on real data sets its squared error is no lower than a standard network's. Rescaled on held-out rows, as in our version,
 # the intervals do cover as promised.
 
 # %% tags=["hide-cell"]
@@ -207,7 +207,7 @@ chapter.quote(".2f", oracle=ratio(skewed, "mse_oracle", "Huber, tuned", "LbC").m
 # The slides say that LbC consistently generalises better on benchmark tables, without naming them or giving numbers. On
 # each of ours, every row is tested once, in {glue:text}`folds` folds. The rival is the same network under ℓ2, with
 # intervals of constant width. A quarter of the rows outside the test fold are held out of training. They decide when to
-# stop, set the rival's width, and rescale our version's. Nothing is tuned. We judge the mean over the tables, which
+# stop, set the rival's width, and rescale our version's. Nothing is tuned. We judge the mean over the data sets, which
 # asks less than "consistently" does.
 #
 # We measure three things. The root mean squared error (RMSE) judges the predictions. The *gap in coverage* is the
@@ -237,13 +237,13 @@ chapter.quote(folds=folds, max_rows=f"{max_rows:,}" if max_rows else "all their"
 # :name: fig-lbc-real
 # :alt: For each data set, the two versions of LbC relative to the squared-error network in RMSE and interval score, and each method's gap in coverage.
 #
-# On no real table does LbC clearly beat the ℓ2 network, in RMSE or in interval score. Our version covers as promised,
+# On no real data set does LbC clearly beat the ℓ2 network, in RMSE or in interval score. Our version covers as promised,
 # and LbC does not. Lines are 95% intervals. In the first two panels grey marks changes too small to matter. In the
 # third it marks the *gap of chance*, which perfectly calibrated intervals would show by luck on so few rows.
 # ```
 #
 # LbC's 90% intervals cover {glue:text}`covers` of new rows, and ours {glue:text}`our_covers`. By the interval score,
-# our version's widths clearly beat constant ones only on `grid_stability`. LbC's beat them on no table, and are clearly
+# our version's widths clearly beat constant ones only on `grid_stability`. LbC's beat them on no data set, and are clearly
 # worse on most. For insurance charges, which are very skewed, both versions have a much lower *absolute* error than ℓ2,
 # because they aim nearer the median.
 #
@@ -256,7 +256,7 @@ chapter.quote(folds=folds, max_rows=f"{max_rows:,}" if max_rows else "all their"
 # ### One level at a time, and two widths
 #
 # The slides train one random level in each epoch, because all six at once are "very challenging". They also mention
-# separate lower and upper widths, but neither use them in their losses nor claim that they help. On two of our tables,
+# separate lower and upper widths, but neither use them in their losses nor claim that they help. On two of our data sets,
 # `concrete` and `insurance`, both options seemed to improve our version, so we test them on the other four. We also
 # give the slides' version all levels at once.
 
@@ -271,17 +271,17 @@ chapter.decide(claims.VARIANTS)
 # %% [markdown]
 # ```{glue:figure} variants
 # :name: fig-lbc-variants
-# :alt: For each table, the interval score of three variants relative to the method without the change.
+# :alt: For each data set, the interval score of three variants relative to the method without the change.
 #
-# On the real tables, no option helps consistently. Lines are 95% intervals, and lower is better.
+# On the real data sets, no option helps consistently. Lines are 95% intervals, and lower is better.
 # ```
 #
-# So what we noticed on the first two tables does not recur on these four, and the defaults remain the recommended
+# So what we noticed on the first two data sets does not recur on these four, and the defaults remain the recommended
 # setting. Two widths, `symmetric=False`, may still be worth a trial on a target that is known to be skewed.
 #
 # ### Small data
 #
-# The slides single out small data as where LbC shines. We cut each of three tables into {glue:text}`samples` samples
+# The slides single out small data as where LbC shines. We cut each of three data sets into {glue:text}`samples` samples
 # that share no rows. A network gets a few rows of one sample. It trains on four fifths of them, uses the rest to decide
 # when to stop, and is tested on further rows of that sample.
 
@@ -296,7 +296,7 @@ chapter.quote(samples=samples)
 # %% [markdown]
 # ```{glue:figure} small
 # :name: fig-lbc-curves
-# :alt: LbC's error relative to the squared-error network's, for two sizes of sample from each of three tables.
+# :alt: LbC's error relative to the squared-error network's, for two sizes of sample from each of three data sets.
 #
 # Averaged over these small samples, LbC and the ℓ2 network are equally accurate. Lines are 95% intervals, and lower is
 # better for LbC. Its verdict divides the other way, ℓ2's error by LbC's.
@@ -309,7 +309,7 @@ chapter.quote(samples=samples)
 # is then a typical row's interval, not the uncertainty of the curve. `lbc.partial_dependence` computes it for any of
 # our regressors.
 #
-# One fit can show almost any pattern, so we refit LbC to {glue:text}`samples` bootstrap samples of each table, and ask
+# One fit can show almost any pattern, so we refit LbC to {glue:text}`samples` bootstrap samples of each data set, and ask
 # what the typical fit shows. The slides read off that output falls with temperature, most steeply in the cold, and that
 # charges rise ever faster with age. They also show a feature whose curve is flat but whose band is wider at low values.
 # Our copy of the slides does not name that feature. We take the air pressure, whose curve varies little beside
@@ -347,8 +347,8 @@ chapter.finish(
 # - $\lambda$, $\tau$ and the sigmoid's width are measured in units of the mean absolute residual. Otherwise whether a
 #   level can be reached at all depends on the units of $y$.
 # - Each level's width is the last one's plus a positive amount, so intervals are nested. Every network stops early, and
-#   LbC does so on its forecast's pinball loss. Larger tables are sampled down to {glue:text}`max_rows` rows, except
-#   that the small samples are cut from whole tables.
+#   LbC does so on its forecast's pinball loss. Larger data sets are sampled down to {glue:text}`max_rows` rows, except
+#   that the small samples are cut from whole data sets.
 #
 # ## Exercises
 #

@@ -1,14 +1,15 @@
 # %% [markdown]
 # # Quantile methods
 #
-# Section 2.2 of the proposal {cite:p}`chung2025proposal` claims that four methods give better-calibrated quantiles than
-# [SQR](calibration.ipynb), a network trained on the pinball loss. They are a recipe that works around any regressor,
-# the calibration loss, the interval score, and batches grouped by a feature.
+# A model can state its uncertainty as quantiles: the value that the outcome should stay below one time in ten, nine times
+# in ten, and so on. The usual way to learn them is simultaneous quantile regression ([SQR](calibration.ipynb)), a network
+# trained on the pinball loss. Section 2.2 of the proposal {cite:p}`chung2025proposal` claims that four methods give
+# better-calibrated quantiles: one that works around any regressor (MAQR), the calibration loss, the interval score, and
+# batches grouped by a feature.
 #
-# Two of the four do. With the published training settings, the calibration loss and the interval score are better
-# calibrated than SQR on real tables, though their lead disappears once all three are trained with our settings. The
-# recipe, run as written, is worse than SQR, but our version of it is the most accurate method here. Grouped batches do
-# not help.
+# The two losses do, with the published training settings, though not with ours. MAQR depends on its residuals. As the only
+# script that we found runs it, it is worse calibrated than SQR. With residuals from held-out rows it is better, and with weight decay
+# it matches the paper's errors. Whether grouped batches help on real data we could not tell, and on a toy problem they do harm.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -20,7 +21,7 @@ from sklearn.linear_model import LinearRegression
 from calibthesis import metrics
 from calibthesis.data.synthetic import four_noises
 from calibthesis.experiments.quantile import claims, drawings, figures, maqr, study, theory
-from calibthesis.pipeline.estimates import level, overview, ratio
+from calibthesis.pipeline.estimates import difference, level, overview, ratio
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_intervals
 from calibthesis.quantile import MAQRRegressor, interval_loss, pinball_loss
@@ -100,7 +101,7 @@ print(f"by hand {by_hand:.4f}, the library {model.predict_forecast([[3]]).quanti
 seen, new = four_noises(600, seed=0), four_noises(600, seed=1)
 models = {"In sample": MAQRRegressor(cv=None), "Out of fold": MAQRRegressor()}
 
-figure, row = plt.subplots(1, 2, figsize=(8, 2.8), sharey=True)
+figure, row = plt.subplots(2, figsize=(4.3, 4.8), sharey=True)
 for ax, (name, model) in zip(row, models.items(), strict=True):
     forecast = model.fit(seen.X, seen.y).predict_forecast(new.X)
     print(f"{name}: 90% intervals cover {metrics.coverage(new.y, forecast):.0%}")
@@ -111,7 +112,7 @@ chapter.figure("maqr", figure)
 # %% [markdown]
 # ```{glue:figure} maqr
 # :name: fig-maqr
-# :alt: Two fits of a wavy curve with 90% intervals. On the left many new points fall outside; on the right few do.
+# :alt: Two fits of a wavy curve with 90% intervals. Above, many new points fall outside; below, few do.
 #
 # On the toy problem, around the same ensemble of trees, in-sample residuals give 90% intervals that new rows often
 # miss.
@@ -148,10 +149,10 @@ chapter.decide(claims.THEORY)
 #
 # ```{glue:figure} results
 # :name: fig-quantile-results
-# :alt: Left, a loss with two sloping branches and one isolated zero between them. Right, a gap that keeps falling with more rows when the radius shrinks, and levels off when it is fixed.
+# :alt: Above, a loss with two sloping branches and one isolated zero between them. Below, a gap that keeps falling with more rows when the radius shrinks, and levels off when it is fixed.
 #
-# Proposition 2 and Theorem 1 hold on simulated data. Left: the loss is zero at one
-# isolated point, and jumps on either side of it. Right: a radius of $N^{-1/6}$ keeps improving, where a fixed one
+# Proposition 2 and Theorem 1 hold on simulated data. Top: the loss is zero at one
+# isolated point, and jumps on either side of it. Bottom: a radius of $N^{-1/6}$ keeps improving, where a fixed one
 # stalls at its bias.
 # ```
 #
@@ -170,22 +171,15 @@ chapter.decide(claims.THEORY)
 # proportions of training, validation and test rows, and its networks, which run to their own stopping rule. Every row
 # is tested once, in {glue:text}`folds` folds, and a row is never tested by a model that trained on a copy of it.
 #
-# The paper's *Cali* adds to the calibration loss $\mathcal{C}$ a penalty $\mathcal{P}$ on the width between the levels
-# $p$ and $1 - p$, for as long as that interval covers more than it should (Eq. 2.8):
-#
-# $$ \mathcal{L} = (1 - \lambda)\, \mathcal{C} + \lambda\, \mathcal{P}. $$ (eq-combined)
-#
-# As in the paper, each fold chooses $\lambda$ by *random groups* of its validation rows. It draws groups of several
-# sizes, takes the worst calibration error at each size, and keeps the $\lambda$ for which the mean of those errors is
-# least. We can afford the values {glue:text}`weights`. Nearly every fold chooses zero, so Cali's results are nearly
-# those of the calibration loss with no penalty.
+# *Cali* is the network trained on the calibration loss. We found no code by the authors for MAQR, so *MAQR* follows a
+# script in a fork of their repository {cite:p}`fork2025script`. There $\hat f$ and $\hat g$ are both networks, and the residuals
+# are those of the training and validation rows. A neighbour at the distance $d$ counts with the kernel weight $e^{-d^2 / 2}$,
+# and the radius is where that weight falls to its mean at the 40th neighbour.
 #
 # Beside each method stands this library's default for it, marked *ours*. Our networks predict all levels in one pass,
 # in rising order, so that no two quantiles cross. They learn at a higher rate, average their weights over recent steps,
-# and stop when the interval score of the validation rows no longer falls. Our Cali keeps the library's small default
-# penalty. Our MAQR wraps an ensemble of trees, where the published one wraps a network, so these tables cannot say
-# which of our changes to it matters most. *Gaussian* is a plain baseline: a network that predicts a mean and a
-# variance.
+# and stop when the interval score of the validation rows no longer falls. Our MAQR wraps an ensemble of trees.
+# *Gaussian* is a plain baseline: a network that predicts a mean and a variance.
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
@@ -200,46 +194,54 @@ versions = chapter.study(
 ours = chapter.study("our_maqr", study.our_maqr, datasets, **protocol, parts=["names"])
 real = chapter.store("real", study.together(networks, versions.query("method == 'MAQR'"), ours))
 chapter.figure("real", figures.real(real))
+chapter.figure("leads", figures.leads(real))
 chapter.decide(claims.REAL)
-chapter.table(
-    "beside", comparison := study.compare_with_paper(real, {m: m for m in study.QUOTED_METHODS})
-)
-changes = chapter.store("changes", pd.concat([networks.query("method == 'SQR'"), versions, ours]))
-chapter.decide(claims.CHANGES)
 
 levels = {"calibration_error": "Error", "calibration_expected": "Chance"}
 levels |= {"adversarial": "Random groups", "coverage": "90% covers"}
 layout = levels, {"check_score": "Pinball loss ÷ SQR's"}, "SQR"
 chapter.table("overall", overview(real, *layout))
 chapter.table("by-data", overview(real, *layout, by="dataset"))
-for word in ("error", "width"):
-    within = sum("within" in cell for cell in comparison.get(f"Paper's {word}", []))
-    chapter.quote(**{f"{word}s_within": within})
-chapter.quote(cells=len(comparison))
 named = {"sqr": "SQR", "cali": "Cali", "interval": "Interval", "maqr": "MAQR", "our": "MAQR, ours"}
-for key, method in named.items():
+for key, method in (named | {"our_sqr": "SQR, ours", "our_cali": "Cali, ours"}).items():
+    chapter.quote(".3f", **{f"{key}_error": level(real, "calibration_error", method).mean})
     chapter.quote(".0%", **{f"{key}_covers": level(real, "coverage", method).mean})
-    chapter.quote(".2f", **{f"{key}_loss": ratio(real, "check_score", method, "SQR").mean})
-chapter.quote(folds=folds, weights=", ".join(map(str, sharpness_weights)))
+    chapter.quote(".2f", **{f"{key}_loss": ratio(real, "check_score", "SQR", method).mean})
+for key in ("sqr", "interval"):
+    chapter.quote(
+        ".3f", **{f"{key}_gap": level(real, "interval_calibration_error", named[key]).mean}
+    )
+chapter.quote(".3f", chance=level(real, "calibration_expected", "SQR").mean)
+chapter.quote(folds=folds)
 
 # %% [markdown]
 # ```{glue:figure} real
 # :name: fig-quantile-real
-# :alt: For nine methods, the calibration error beside chance, the coverage of 90% intervals, and the pinball loss relative to SQR's.
+# :alt: For nine methods, the calibration error beside chance, and the coverage of 90% prediction intervals.
 #
-# On four real tables, Cali and Interval are better calibrated than SQR, but every published method covers far too
-# little. Lines are 95% intervals. Grey marks the error of chance on the left, and changes too small to matter on the
-# right.
+# On four real data sets, the published SQR, Cali and MAQR cover far too little, and Interval nearly enough. Lines are 95%
+# intervals, and grey marks the error of chance.
 # ```
 #
-# SQR's 90% intervals hold only {glue:text}`sqr_covers` of the new rows. Cali's hold {glue:text}`cali_covers`, and it
-# pays for its calibration with {glue:text}`cali_loss` times SQR's pinball loss. Interval reaches
-# {glue:text}`interval_covers` at no such cost. The published MAQR holds {glue:text}`maqr_covers`, as in-sample
-# residuals would lead one to expect. Ours holds {glue:text}`our_covers`, a little too many, with {glue:text}`our_loss`
-# times SQR's pinball loss. The plain Gaussian network is as well calibrated as any, but less accurate than SQR.
+# SQR's calibration error is {glue:text}`sqr_error`, where chance alone would give {glue:text}`chance`. The calibration loss
+# lowers it to {glue:text}`cali_error`, while MAQR raises it to {glue:text}`maqr_error`.
 #
-# How a network is trained matters as much as its loss. With our settings SQR is level with Interval, and its mean
-# calibration error is below Cali's.
+# The interval score aims at central prediction intervals. Over all their sizes, SQR's miss the stated coverage by
+# {glue:text}`sqr_gap` on average, and Interval's by {glue:text}`interval_gap`. At 90%, SQR's hold {glue:text}`sqr_covers` of the new
+# rows, Cali's {glue:text}`cali_covers` and Interval's {glue:text}`interval_covers`. Both losses pay for that in accuracy:
+# SQR's pinball loss is {glue:text}`cali_loss` times Cali's, and {glue:text}`interval_loss` times Interval's.
+#
+# ```{glue:figure} leads
+# :name: fig-quantile-leads
+# :alt: Three panels of each method's lead over SQR, in the calibration of quantiles, in that of intervals, and in pinball loss.
+#
+# Each method against the published SQR, on the real data sets. A *lead* is SQR's calibration error less the method's. To the
+# right is better, and grey marks differences too small to matter.
+# ```
+#
+# How a network is trained matters as much as its loss. With our settings SQR's error is {glue:text}`our_sqr_error`, and Cali's
+# {glue:text}`our_cali_error`. Our MAQR is the most accurate method here: the published SQR has {glue:text}`our_loss` times its pinball loss. Its 90%
+# intervals hold {glue:text}`our_covers`, a little too many. The Gaussian network is as well calibrated as any, but less accurate than SQR.
 #
 # ````{dropdown} The numbers, as means ± half their 95% intervals
 # ```{glue} overall
@@ -253,22 +255,82 @@ chapter.quote(folds=folds, weights=", ".join(map(str, sharpness_weights)))
 #
 # The paper reports each method's calibration error and the width of its 95% interval, as a share of the target's range.
 # Both are multiplied by 100. We **quote them second-hand**, from a third party's transcription
-# {cite:p}`fork2025report`. Each quoted figure says whether it lies within, above or below our 95% interval. Within it
-# lie {glue:text}`errors_within` of the {glue:text}`cells` errors, and {glue:text}`widths_within` of the
-# {glue:text}`cells` widths. Theirs are means of five splits, with noise of their own, so even a perfect replication
-# would miss some.
-#
+# {cite:p}`fork2025report`. Each quoted figure says whether it lies within, above or below our 95% interval. Theirs are
+# means of five splits, with noise of their own, so even a perfect replication would miss some.
+
+# %% tags=["hide-input"]
+comparison = study.compare_with_paper(real, {method: method for method in study.QUOTED_METHODS})
+chapter.table("beside", comparison)
+for word in ("error", "width"):
+    chapter.quote(
+        **{f"{word}s_{side}": study.misses(comparison, word, side) for side in ("above", "below")}
+    )
+
+# %% [markdown]
 # ```{glue} beside
 # ```
 #
-# The three networks land near the paper's errors, and the paper's error for SQR lies within our interval on every
-# table. The paper's error for MAQR is below our interval on all four. The authors published no code for MAQR, so that
-# gap may lie in a detail of theirs that the algorithms do not state.
+# The three networks replicate closely, and MAQR does not. These are the cells that we miss:
+#
+# | The paper's | Is below our interval for | Is above it for |
+# |---|---|---|
+# | Error | {glue:text}`errors_below` | {glue:text}`errors_above` |
+# | Width | {glue:text}`widths_below` | {glue:text}`widths_above` |
+#
+# ### What MAQR needs
+#
+# The fork's script need not be what the authors ran, so we look for the change that would explain their figures. Its $\hat g$ is slow
+# to train, and we first stop that after {glue:text}`short_epochs` epochs. From there we change one thing at a time:
+#
+# - **The neighbours.** *No ĝ* reads the quantiles straight from the 40 nearest rows. *No kernel* weighs neighbours alike, within the mean
+#   distance to the 40th. *Wider radius* takes the 120th. *Unbiased levels* and *rescaled residuals* are two of our own changes, above.
+# - **The mean model.** It stops after five epochs with no gain, in place of 200. Or it has weight decay, as in AdamW: either 1, a value from
+#   our pilot runs on these data sets, or the value of least squared error on the validation rows. Or it is our ensemble of trees.
+# - **The residuals.** They come from the validation rows alone, which the mean model did not train on. Those are few, so a control takes
+#   as few from the training rows.
+
+# %% tags=["hide-input"]
+changes = chapter.store("changes", pd.concat([networks.query("method == 'SQR'"), versions, ours]))
+chapter.figure("changes", figures.changes(changes))
+chapter.decide(claims.CHANGES)
+chapter.table("decay", study.compare_with_paper(changes, {"Weight decay of 1": "MAQR"}))
+named = {"short": maqr.SHORT, "held_out": "Held-out residuals", "decay": "Weight decay of 1"}
+for key, method in (named | {"validated": "Weight decay, validated"}).items():
+    chapter.quote(".3f", **{f"{key}_error": level(changes, "calibration_error", method).mean})
+chapter.quote(".3f", paper_error=study.quoted_error(datasets, "MAQR"))
+chapter.quote(short_epochs=maqr.SHORT_EPOCHS)
+
+# %% [markdown]
+# ```{glue:figure} changes
+# :name: fig-changes
+# :alt: For the script for MAQR, twelve changes to it, and our default, the lead over SQR in calibration and in pinball loss. Three changes reach most of the way to the paper's figure.
+#
+# On the real data sets, what closes the gap to the paper (dashed) is residuals of the right size. To the right is better, lines are
+# 95% intervals, and the band marks differences too small to matter.
+# ```
+#
+# Stopping $\hat g$ sooner lowers the error from {glue:text}`maqr_error` to {glue:text}`short_error`, about level with SQR's. The radius and the
+# weights change little. What matters is that the mean network has fitted its own rows too well, so that their residuals are too small.
+# Held-out residuals bring the error to {glue:text}`held_out_error`, and the control shows that this is not for being few. Stopping the mean sooner does as well, at a greater cost in accuracy. A weight decay of 1
+# brings it to {glue:text}`decay_error`, beside the paper's {glue:text}`paper_error`, and gives nearly the paper's widths too:
+#
+# ```{glue} decay
+# ```
+#
+# So the paper's table is within reach of its method, with a mean model that overfits less than the script's. But squared error on validation
+# rows chooses too little decay, and leaves {glue:text}`validated_error`. Trees overfit more still, and are the worst calibrated of all. They are
+# also the most accurate mean, and out-of-fold residuals let our default have both.
 #
 # ### Trading calibration for sharpness
 #
-# The proposal offers $\lambda$ as a dial between calibration and sharpness. `QuantileSearch` turns it for you, by the
-# proposal's criterion or by one of your own.
+# The paper adds to the calibration loss $\mathcal{C}$ a penalty $\mathcal{P}$ on the width between the levels
+# $p$ and $1 - p$, for as long as that interval covers more than it should (Eq. 2.8):
+#
+# $$ \mathcal{L} = (1 - \lambda)\, \mathcal{C} + \lambda\, \mathcal{P}. $$ (eq-combined)
+#
+# It chooses $\lambda$ by *random groups* of the validation rows: draw groups of several sizes, take the worst calibration error at each size, and
+# keep the $\lambda$ for which the mean of those errors is least. On the two smallest data sets that picks zero in {glue:text}`zero_chosen` of
+# the folds, and zero is what Cali has elsewhere in this chapter. `QuantileSearch` makes the choice for you, by that criterion or by one of your own.
 
 # %% tags=["hide-input"]
 weights = chapter.study(
@@ -286,14 +348,15 @@ frontier = weights.query("method != 'Chosen'")
 frontier = frontier.assign(label="λ = " + frontier.method, method=frontier.method.replace(ends))
 chapter.figure("frontier", figures.frontier(chapter.store("frontier", frontier)))
 chapter.decide(claims.WEIGHTS)
+chapter.quote(".0%", zero_chosen=weights.query("metric == 'choice'").value.eq(0).mean())
 
 # %% [markdown]
 # ```{glue:figure} frontier
 # :name: fig-frontier
-# :alt: For each table and value of lambda, the interval's relative width and the calibration error.
+# :alt: For each data set and value of lambda, the interval's relative width and the calibration error.
 #
-# A greater $\lambda$ narrows the intervals and raises the calibration error, on every table. Lines are 95% intervals.
-# Grey marks changes too small to matter on the left, and the error of chance on the right.
+# A greater $\lambda$ narrows the intervals and raises the calibration error. Lines are 95% intervals.
+# Grey marks changes too small to matter at the top, and the error of chance below.
 # ```
 #
 # (quantile-dimensions)=
@@ -301,7 +364,7 @@ chapter.decide(claims.WEIGHTS)
 #
 # The proposal expects MAQR to suffer in many dimensions, where neighbours are far apart. We simulate
 # {glue:text}`dimension_rows` rows in which one feature sets the mean and another the spread, and then add idle
-# features, which affect neither. The table gives the pinball loss on new rows, for the published MAQR and for SQR.
+# features, which affect neither. The table gives the pinball loss on new rows, for MAQR, with $\hat g$ stopped sooner, and for SQR.
 
 # %% tags=["hide-input"]
 dimensions = chapter.study(
@@ -316,21 +379,27 @@ chapter.quote(",", dimension_rows=dimension_rows, group_rows=group_rows, period=
 # ```{glue} dimensions
 # ```
 #
-# Idle features harm both methods, and SQR more. MAQR's neighbours need only supply the spread, since its regressor
-# supplies the mean. To save time, its $\hat g$ is boosted trees here, in place of a network. Trees may ignore idle
-# features better, so that change may favour MAQR; we did not test it.
+# Idle features harm both methods, and MAQR more, as the proposal expects.
 #
 # (group-batching)=
 # ## Group batching
 #
-# A random batch resembles the whole table, so a calibration loss on it asks only for average calibration. *Group
-# batching* sorts the rows by one feature every few epochs, so that each batch is a slice of that feature. We train the
-# published Cali on {glue:text}`group_rows` rows of the toy problem, and group one epoch in {glue:text}`period`.
+# A random batch resembles the whole data set, so a calibration loss on it asks only for average calibration. *Group
+# batching* sorts the rows by one feature every few epochs, so that each batch is a slice of that feature.
+
+# %% tags=["hide-input"]
+chapter.figure("batches", drawings.batches())
+
+# %% [markdown]
+# ```{glue:figure} batches
+# :name: fig-batches
+# :alt: The toy problem twice. One batch is scattered over the whole range, and the other fills one slice of it.
 #
-# The paper judges this by random groups. Those are drawn without regard to $x$, so [opposite errors in different
-# regions cancel](fig-groups) in them. Here the truth is known, so we add two exact measures. *Worst tenth* is the
-# calibration error in the worst of ten equal slices of $x$. *Individual* is the error at each $x$ alone, averaged over
-# $x$.
+# Errors in different regions can cancel within a shuffled batch. They cannot within a grouped one.
+# ```
+#
+# We give it the paper's test. Cali trains on the real data sets with one epoch in every {glue:text}`periods` grouped, and each fold chooses
+# that period on its validation rows. The measure is the calibration error in the worst random group.
 
 # %% tags=["hide-input"]
 periods = chapter.study(
@@ -344,12 +413,37 @@ periods = chapter.study(
     parts=["names"],
 )
 grouping = chapter.store("grouping", pd.concat([networks.query("method == 'Cali'"), periods]))
+chapter.figure("grouping", figures.grouping(grouping))
+for key, method in {"shuffled": "Cali", "grouped": "Chosen"}.items():
+    chapter.quote(".3f", **{key: level(grouping, "adversarial", method).mean})
+chapter.quote(".3f", grouping_gain=difference(grouping, "adversarial", "Cali", "Chosen"))
+chapter.quote(periods=" or ".join(map(str, group_periods)))
+
+# %% [markdown]
+# ```{glue:figure} grouping
+# :name: fig-grouping
+# :alt: For four data sets and their mean, the gain from grouped batches, with intervals that mostly include zero.
+#
+# Grouped batches seem to help on the two larger data sets, and not on the two smaller. To the right is better, lines are 95% intervals, and
+# grey marks differences too small to matter.
+# ```
+#
+# The error is {glue:text}`shuffled` with shuffled batches, and {glue:text}`grouped` with grouped ones. The gain, with its 95% interval, is
+# {glue:text}`grouping_gain`: it may be nothing, or just enough to matter. The paper's larger data sets could decide it.
+#
+# (group-batching-toy)=
+# ### Where the truth is known
+#
+# Random groups are drawn without regard to $x$, so [opposite errors in different regions cancel](fig-groups) in them. On the toy problem we can add
+# two exact measures. *Worst tenth* is the calibration error in the worst of ten equal slices of $x$. *Individual* is the error at each $x$
+# alone, averaged over $x$. Cali trains on {glue:text}`group_rows` rows, with one epoch in {glue:text}`period` grouped.
+
+# %% tags=["hide-input"]
 batching = chapter.study(
     "batching", study.batching, group_rows, group_samples, group_periods[0], seed, **training
 )
 headings = {"adversarial": "Random groups", "worst": "Worst tenth", "individual": "Individual"}
 table = overview(batching, headings | {"loss": "Pinball loss"})
-chapter.figure("batches", drawings.batches())
 chapter.table("batching", table.rename_axis("Batches"))
 chapter.decide(claims.BATCHING)
 chapter.finish(
@@ -359,19 +453,10 @@ chapter.finish(
 )
 
 # %% [markdown]
-# ```{glue:figure} batches
-# :name: fig-batches
-# :alt: The toy problem twice. One batch is scattered over the whole range, and the other fills one slice of it.
-#
-# Errors in different regions can cancel within a shuffled batch. They cannot within a grouped one.
-# ```
-#
 # ```{glue} batching
 # ```
 #
-# Grouping does not help by any of these measures, and makes individual calibration worse. The random groups show a
-# small part of the true error, and cannot tell grouped batches from random ones. This is one problem and one period;
-# the paper tunes the period for each table.
+# Here grouping makes both exact measures worse, and the random groups do not notice. This is one problem, which Cali fits badly, and one period.
 #
 # (auto-benchmark)=
 # ## One line that beats gradient boosting
@@ -385,8 +470,8 @@ chapter.finish(
 # ```
 #
 # The tables below are stored results of a frozen stage, not of this notebook. They come from five data sets on which
-# none of its settings was tuned. But the idea of hiding columns came from seeing it lose on puma32h, so that table is
-# no blind test. *Ratio* is its mean pinball loss over that of the best of seven peers, picked afresh for each table
+# none of its settings was tuned. But the idea of hiding columns came from seeing it lose on puma32h, so that data set is
+# no blind test. *Ratio* is its mean pinball loss over that of the best of seven peers, picked afresh for each data set
 # with hindsight. *Error* is the calibration error. *Chance* is the error that luck alone would give, with so few rows
 # to train and to test on, and *rejected* counts the splits on which `calibration_test` fails it at 5%. The
 # [benchmarks page](../benchmarks.md) has the method and the running times.
@@ -403,12 +488,10 @@ chapter.finish(
 #
 # ## Where we differ from the source
 #
-# - The paper repeats five random splits of eight tables, and tries 21 values of $\lambda$. The `full` profile has the
-#   other four tables and every value. The paper's results on real data also use group batching, with a tuned period,
-#   and ours do not.
-# - The authors published no code for MAQR. We run the algorithms as written, with the networks of a third party's
-#   script, and the mean distance to the 40th neighbour as the radius. It fits on the training and validation rows
-#   together. In the study of dimensions its $\hat g$ is boosted trees, which are much faster.
+# - The paper repeats five random splits of eight data sets, and tries 21 values of $\lambda$ and seven periods. The `full` profile has the
+#   other four data sets and every value. The paper's results also use group batching, and our table beside them does not.
+# - The script for MAQR standardises by the training rows, and we by those and the validation rows. We sort quantiles that cross, and let
+#   batches overlap a little, so that all are full.
 # - The paper also compares mPAIC, which the proposal does not describe; we leave it out.
 #
 # ## Exercises

@@ -33,7 +33,7 @@ def interval_score() -> Figure:
         score = 2 * half_width + 2 / 0.2 * (np.abs(y) - half_width).clip(0)
         ax.plot(y, score, dashes, color=GREEN, label=f"From −{half_width} to {half_width}")
     ax.set(xlabel="Observation", ylabel="Interval score", ylim=(0, 12))
-    ax.legend(loc="upper center")
+    figure.legend(loc="outside upper center", ncols=2)
     return figure
 
 
@@ -47,5 +47,5 @@ def batches() -> Figure:
         ax.plot(x, toy.y, ".", color="0.8")
         ax.plot(x[batch], toy.y[batch], ".", color=BLUE)
         ax.set(title=title, ylabel="$y$")
-    ax.set_xlabel("$x$")
+    ax.set(xlabel="$x$", xticks=range(-10, 11, 5))
     return figure

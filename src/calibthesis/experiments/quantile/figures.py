@@ -77,7 +77,7 @@ def changes(rows: pd.DataFrame) -> Figure:
     dot_plot(upper, gains, colours, "SQR's calibration\nerror less this one's")
     shade_margin(upper, 0, 0.01)
     paper = level(rows, "calibration_error", "SQR").mean - quoted_error(
-        rows.dataset.unique(), "MAQR"
+        list(rows.dataset.unique()), "MAQR"
     )
     upper.axvline(paper, color=INDIGO, linestyle="--", linewidth=1)
     upper.annotate("The paper's", (paper, 1.02), xycoords=("data", "axes fraction"), ha="center")

@@ -150,9 +150,9 @@ def _scores(
 
 
 def quoted_error(names: Sequence[str], method: str) -> float:
-    """The paper's mean calibration error over those of these data sets that it reports."""
+    """The paper's mean calibration error over those of these data sets that it has, or NaN."""
     column = QUOTED_METHODS.index(method)
-    return float(np.mean([QUOTED[name][column][0] for name in names if name in QUOTED])) / 100
+    return pd.Series([QUOTED[name][column][0] for name in names if name in QUOTED]).mean() / 100
 
 
 def compare_with_paper(rows: pd.DataFrame, methods: Mapping[str, str]) -> pd.DataFrame:
@@ -174,11 +174,13 @@ def compare_with_paper(rows: pd.DataFrame, methods: Mapping[str, str]) -> pd.Dat
     return pd.DataFrame(table).T.dropna().rename_axis(["Data", "Method"])
 
 
-def misses(comparison: pd.DataFrame, column: str, side: str) -> str:
+def misses(comparison: pd.DataFrame, word: str, side: str) -> str:
     """Names the cells of :func:`compare_with_paper` in which the paper lies on this side."""
-    found = comparison[comparison[column].str.endswith(side)].reset_index()
-    named = [f"{m} on {', '.join(part.Data)}" for m, part in found.groupby("Method", sort=False)]
-    return "; ".join(named) or "none"
+    names = defaultdict(list)
+    for (name, method), cell in comparison.get(f"Paper's {word}", {}).items():
+        if cell.endswith(side):
+            names[method].append(name)
+    return "; ".join(f"{m} on {', '.join(found)}" for m, found in names.items()) or "none"
 
 
 def dimensions(run: Run, rows: int, samples: int, seed: int, **training: Any) -> pd.DataFrame:
