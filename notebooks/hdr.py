@@ -6,10 +6,10 @@
 # this, that correcting the forecast and then resampling its samples repairs it, and that the repaired samples predict
 # better.
 #
-# We find that the first two hold, and not the third: the regions come to hold what they promise, but the samples gain too
-# little to matter. The published repair fails with many targets, and on the authors' own forecasts it leaves much of
-# the error. Our version, which moves samples instead of choosing among them, leaves in both cases no more error than
-# chance would.
+# We find that the first two hold: the regions come to hold what they promise. The samples capture a strong correlation that the forecast has
+# missed, but on our real data they gain too little to matter. The published repair fails with many targets, and on
+# the authors' own forecasts it leaves much of the error. Our version, which moves samples instead of choosing among them, leaves in both
+# cases no more error than chance would.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -19,7 +19,7 @@ from scipy.stats import chi2
 from calibthesis import JointGaussianForecast, metrics
 from calibthesis.experiments.hdr import claims, drawings, figures, measures, study
 from calibthesis.hdr import GaussianAdjuster, HDRRecalibrator
-from calibthesis.pipeline.estimates import level, overview, ratio
+from calibthesis.pipeline.estimates import level, overview, ratio, typical
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_reliability
 
@@ -61,10 +61,12 @@ rollout_starts = chapter.parameters["rollout_starts"]
 
 # %% tags=["hide-input"]
 seeds = range(seed, seed + samples)
-chapter.study("examples", study.simulated, measures.examples, demo_rows, seeds)
+examples = chapter.study("examples", study.simulated, measures.examples, demo_rows, seeds)
 chapter.slider("correlations", drawings.correlations())
 chapter.figure("mirrored", figures.mirrored(demo_rows))
 chapter.decide(claims.MIRRORED)
+for error in ("hdr_error", "marginal_error"):
+    chapter.quote(".3f", **{f"mirrored_{error}": level(examples, error, "Mirrored").mean})
 
 # %% [markdown]
 # ```{glue} correlations-slider
@@ -85,6 +87,8 @@ chapter.decide(claims.MIRRORED)
 # Our version of the proposal's Figure 2.2, on simulated data. The forecast (blue) has the correlation of the
 # observations (black) reversed. Each target alone is perfectly calibrated, but the regions hold too few points.
 # ```
+#
+# The calibration error of each target alone is {glue:text}`mirrored_marginal_error`, and the HDR error is {glue:text}`mirrored_hdr_error`.
 #
 # ### What even the regions miss
 #
@@ -240,7 +244,7 @@ forecast = JointGaussianForecast(np.zeros((2000, 2)), std=np.full((2000, 2), 0.5
 
 better = HDRRecalibrator().fit(y[:1000], forecast[:1000]).transform(forecast[1000:])
 
-figure, ax = plt.subplots(figsize=(4.5, 3.6))
+figure, ax = plt.subplots(figsize=(4.3, 3.6))
 for name, f in {"Base": forecast[1000:], "Ours": better}.items():
     print(f"{name}: HDR error {metrics.hdr_calibration_error(y[1000:], f):.3f}")
     plot_reliability(y[1000:], f, ax=ax, label=name, color=figures.COLOURS[name])
@@ -252,6 +256,10 @@ scale_seeds = range(seed, seed + scale_samples)
 scales = chapter.study("scales", study.scales, dimensions, scale_rows, scale_seeds)
 chapter.figure("scales", figures.scales(scales))
 chapter.decide(claims.SCALES)
+most = scales.query("most and dataset == 'Three times too wide'")
+for method in ("Published", "Ours"):
+    chapter.quote(".2f", **{f"most_{method.lower()}": level(most, "error", method).mean})
+chapter.quote(most=max(dimensions))
 p_values = scales.query("method == 'Ours' and metric == 'p_value'").value
 chapter.quote(rejected=(p_values <= 0.05).sum(), runs=len(p_values), scale_rows=scale_rows)
 
@@ -265,31 +273,35 @@ chapter.quote(rejected=(p_values <= 0.05).sum(), runs=len(p_values), scale_rows=
 #
 # The two methods part as the targets multiply. Below, each gets {glue:text}`scale_rows` calibration rows of a forecast
 # that takes correlated targets for independent, and whose standard deviations are three times too small, or too large.
-# With many targets the published method fails either way, although its ADJUST can correct both scales. A likely cause,
+# *Marginal*, the proposal's baseline, recalibrates each target alone. With {glue:text}`most` targets and a forecast that is too wide, the
+# published method's HDR error is {glue:text}`most_published`, and ours is {glue:text}`most_ours`. A likely cause,
 # which we did not isolate, is that it estimates a large correlation matrix without shrinking it, and then learns $r$
 # from the same rows.
 #
 # ```{glue:figure} scales
 # :name: fig-scales
-# :alt: HDR error against the number of targets. Our method stays at the level of chance; the published method's error grows with the number of targets.
+# :alt: HDR error against the number of targets. Our method stays at the level of chance; the error of the other two grows with the number of targets.
 #
 # On simulated data, radial recalibration stays at chance (grey) up to the most targets tried. A test of whether the
 # error exceeds chance rejects it in {glue:text}`rejected` of {glue:text}`runs` runs, where it would reject a calibrated
-# forecast about once in twenty. The published method fails with many targets. Bands are 95% intervals.
+# forecast about once in twenty. The published method beats the marginal one with several targets, and fails with many. Bands are 95% intervals.
 # ```
 #
 # ## Real data
 #
 # Calibration is not accuracy, so we also measure the *energy score*, a proper score for samples of a vector. It rewards
-# draws for lying near the observation and for differing from one another. Lower is better:
+# samples for lying near the observation and for differing from one another. Lower is better:
 #
 # $$ \mathbb{E}\|\hat Y - y\| - \tfrac12 \, \mathbb{E}\|\hat Y - \hat Y'\|. $$ (eq-energy)
+#
+# That hardly sees a wrong correlation. The *variogram score* does: for each pair of targets, it takes the squared error with which the
+# samples predict $|y_d - y_e|^{1/2}$.
 #
 # On each of the data sets {glue:text}`tables` we predict several measured columns from the rest. Every row is tested once,
 # in {glue:text}`folds` folds, and the other rows are dealt {glue:text}`shares` for training, stopping and
 # recalibration. The *base* model is a network that predicts independent Gaussians. One version stops early, on held-out
-# rows. The other trains for {glue:text}`overfit_epochs` epochs and overfits, which leaves more to repair. *Marginal* is
-# the proposal's baseline, which recalibrates each target alone. Beside the two whole methods, *Published* and *Ours*,
+# rows. The other trains for {glue:text}`overfit_epochs` epochs and overfits, which leaves more to repair.
+# Beside the two whole methods, *Published* and *Ours*,
 # we run each without its ADJUST, and our ADJUST with no radial step after it.
 
 # %% tags=["hide-input"]
@@ -299,7 +311,20 @@ real = chapter.study(
     "real", study.real, datasets, overfit_epochs=overfit_epochs, **protocol, parts=["names"]
 )
 chapter.figure("real", figures.real(real))
+chapter.figure("accuracy", figures.accuracy(real))
 chapter.decide(claims.REAL)
+for method in ("Base", "Published", "Ours"):
+    chapter.quote(".3f", **{f"{method.lower()}_error": level(real, "hdr_error", method).mean})
+    chapter.quote(".3f", **{f"{method.lower()}_energy": typical(real, "energy", method)})
+chapter.quote(".3f", chance=level(real, "hdr_expected", "Ours").mean)
+without = "Published, no ADJUST"
+chapter.quote(
+    ".2f",
+    adjust_real=ratio(real, "variogram", without, "Published").mean,
+    adjust_simulated=ratio(
+        examples, "variogram", f"Independent: {without}", "Independent: Published"
+    ).mean,
+)
 
 columns = {"hdr_error": "HDR error", "hdr_expected": "Chance", "coverage": "90% covers"}
 layout = columns | {"marginal_error": "Marginal error"}, {"energy": "Energy ÷ base"}, "Base"
@@ -311,13 +336,13 @@ chapter.quote(shares=" : ".join(f"{100 * share:.0f}" for share in study.SHARES))
 # %% [markdown]
 # ```{glue:figure} real
 # :name: fig-hdr-real
-# :alt: For two base networks and seven methods, the HDR error beside its chance level, and the energy score relative to the base model's.
+# :alt: For two base networks and seven methods, the HDR error beside its chance level.
 #
-# On the real data sets, both whole methods bring the HDR error close to the level of chance, and no method changes the
-# energy score by enough to matter. Lines are 95% intervals. Grey marks the error of chance on the left, and changes too
-# small to matter on the right.
+# On the real data sets, both whole methods bring the HDR error close to the level of chance (grey). Lines are 95% intervals.
 # ```
 #
+# Over both networks the HDR error falls from {glue:text}`base_error` to {glue:text}`published_error` by the published method, and to
+# {glue:text}`ours_error` by ours. Chance alone would leave {glue:text}`chance`.
 # The figure averages each fold's error. The verdict on radial recalibration pools each data set's folds instead, since one
 # fold's noise can hide a small bias.
 #
@@ -326,6 +351,17 @@ chapter.quote(shares=" : ".join(f"{100 * share:.0f}" for share in study.SHARES))
 # ADJUST keeps only the corrections that improve the energy score, so alone it leaves most of the HDR error. With the
 # few targets of these data sets, recalibrating each alone does about as well as the published method. With the sixteen of
 # scm20d, below, it does not.
+#
+# ```{glue:figure} accuracy
+# :name: fig-hdr-accuracy
+# :alt: Each method's gain in energy score, and each ADJUST's gain in variogram score. All lie inside the band of changes too small to matter.
+#
+# On the real data sets no method changes the accuracy by enough to matter (grey). To the right is better, and lines are 95% intervals.
+# ```
+#
+# The base model's energy score is {glue:text}`base_energy`, and after the published method it is {glue:text}`published_energy`. Nor does ADJUST
+# help here: without it the variogram score is {glue:text}`adjust_real` times that with it. This test can show a gain, where there is a strong
+# correlation to find. For the simulated targets at the top of this chapter, forecast as independent, the same ratio is {glue:text}`adjust_simulated`.
 #
 # ````{dropdown} The numbers, by network and by data set
 # Cells are means ± half their 95% intervals. *Conformal* makes each region as large as it had to be to hold the
@@ -378,23 +414,43 @@ chapter.quote(mixture_tables=", ".join(mixture_datasets))
 # ## Running a model forward
 #
 # The proposal tests on the dynamics of a fusion plasma. That data is not public, so **river flows stand in for it**. A
-# network predicts the next six hours' change at eight gauges. In a *rollout* it is fed its own samples, for two days. We
-# test it on {glue:text}`periods` successive periods, and before each one train and recalibrate it anew on the past.
+# network predicts the next six hours' change at eight gauges. We take one such network, and an *ensemble*: the equal mixture of
+# {glue:text}`members` of them, trained from different seeds. The published method needs a Gaussian, so it gets one with the ensemble's means
+# and spreads. Ours takes the mixture as it is.
+#
+# We test on {glue:text}`periods` successive periods, and before each one train and recalibrate anew on the past. First we judge one step. Then
+# comes a *rollout*, in which the model is fed its own samples for two days.
 
 # %% tags=["hide-input"]
 rivers = chapter.study("rollouts", study.rivers, periods, rollout_starts, seed, **training)
-chapter.figure("rollouts", figures.rivers(rivers.query("dataset == 'Ensemble'")))
+ensemble = rivers.query("dataset == 'Ensemble'")
+chapter.figure("one-step", figures.one_step(rivers))
+chapter.figure("rollouts", figures.rivers(ensemble))
 chapter.decide(claims.RIVERS)
-chapter.quote(periods=periods)
+for method in ("Base", "Published", "Ours"):
+    chapter.quote(".2f", **{f"step_{method.lower()}": level(ensemble, "hdr_error", method).mean})
+chapter.quote(periods=periods, members=study.MEMBERS)
 
 # %% [markdown]
+# ```{glue:figure} one-step
+# :name: fig-one-step
+# :alt: For one network and for the ensemble, each recalibration's gain in HDR error, with wide intervals.
+#
+# One step ahead on river flows, each recalibration lowers the HDR error on average, but the periods differ greatly. To the right is
+# better, lines are 95% intervals, and grey marks differences too small to matter.
+# ```
+#
+# The ensemble's HDR error is {glue:text}`step_base`. The published method leaves {glue:text}`step_published`, and ours {glue:text}`step_ours`. Both are far
+# above what they reach on shuffled rows, since a river changes between the period that teaches the correction and the one that tests it. With
+# so few periods we cannot tell the published method's gain from none. Successive periods also share rows of their past, so these
+# intervals are, if anything, too narrow.
+#
 # ```{glue:figure} rollouts
 # :name: fig-rollouts
-# :alt: Relative energy score and coverage against hours ahead, for the base model and three recalibrations.
+# :alt: Relative energy score and coverage against hours ahead, for the ensemble and two recalibrations.
 #
-# On river flows, each gauge's 90% interval covers less and less as errors compound. On average our method slows that,
-# while the published one covers less than the base model does. Neither clearly improves the energy score. Bands are 95%
-# intervals over periods.
+# As the ensemble is rolled out, each gauge's 90% interval covers less and less. The published method covers less than the ensemble itself, and
+# ours about as much. Neither improves the energy score: that would show as a ratio above 1. Bands are 95% intervals over periods.
 # ```
 #
 # ## An estimator that depends on the order of samples
@@ -407,7 +463,7 @@ chapter.quote(periods=periods)
 # %% tags=["hide-input"]
 orders = chapter.study("orders", study.simulated, measures.order_of_draws, scale_rows, seeds[:5])
 table = overview(orders, {"halves": "Split halves", "pairs": "All pairs"})
-chapter.table("orders", table.rename_axis("Forecast and draws"))
+chapter.table("orders", table.rename_axis("Forecast and samples"))
 chapter.quote(max_rows=f"{max_rows:,}" if max_rows else "all their")
 chapter.finish(
     our_hdr_error=level(real, "hdr_error", "Ours"),
@@ -431,7 +487,8 @@ chapter.finish(
 # - Data sets are sampled down to {glue:text}`max_rows` rows, and targets are divided by their standard deviations.
 # - *Published* uses the authors' ADJUST, which widens a standard deviation by a factor of at most 3, and their 100
 #   bins. It resamples from pools of 1,000 samples. Their code keeps part of a pool of 50,000, which reaches further into
-#   the tails.
+#   the tails, and the version of SciPy that it pins ignores that limit of 3. Neither difference bears on a forecast that is too wide.
+# - The rollouts and the variogram score are our tests. We chose that score for ADJUST on finding that the energy score hardly sees dependence.
 # - After HDR recalibration, regions are contours of the adjusted *base* density, as in the proposal. The HDR errors
 #   that we report are those of these regions, which need not be the densest ones of the repaired density {eq}`eq-hdr`.
 #   For a mixture, ours are ellipsoids around the moved components.
@@ -445,7 +502,7 @@ chapter.finish(
 # %% tags=["solution"]
 # The region ends at a χ² quantile of the squared distance, and that distance concentrates.
 for targets in (1, 10, 100):
-    print(f"{targets} targets: {chi2.cdf(0.8**2 * chi2.ppf(0.9, targets), targets):.1%}")
+    print(f"In dimension {targets}: {chi2.cdf(0.8**2 * chi2.ppf(0.9, targets), targets):.1%}")
 
 # %% [markdown]
 # **Exercise 2.** For the same forecast, what share of observations lies beyond the farthest of 1,000 samples, and so out of the
@@ -454,7 +511,7 @@ for targets in (1, 10, 100):
 # %% tags=["solution"]
 # The farthest sample lies near the 0.999 quantile. Moving samples needs none to lie out there.
 for targets in (1, 10, 100):
-    print(f"{targets} targets: {chi2.sf(0.8**2 * chi2.ppf(0.999, targets), targets):.1%}")
+    print(f"In dimension {targets}: {chi2.sf(0.8**2 * chi2.ppf(0.999, targets), targets):.1%}")
 
 # %% [markdown]
 # ## Verdicts

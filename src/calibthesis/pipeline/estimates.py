@@ -93,6 +93,11 @@ def level(rows: pd.DataFrame, metric: str, method: str) -> Estimate:
     return stratified(cells(rows, metric)[method].dropna())
 
 
+def typical(rows: pd.DataFrame, metric: str, method: str) -> float:
+    """One method's geometric mean, as a verdict on a ratio gives it."""
+    return stratified(cells(rows, metric, log=True)[method].dropna()).exp().mean
+
+
 def ratio(rows: pd.DataFrame, metric: str, method: str, base: str) -> Estimate:
     """The geometric mean of paired ratios."""
     logs = cells(rows, metric, log=True)

@@ -157,7 +157,7 @@ def rivers(rows: pd.DataFrame) -> Figure:
             ax.plot(hours, mean, color=COLOURS[method], label=method)
             ax.fill_between(hours, low, high, color=COLOURS[method], alpha=0.12, linewidth=0)
     row[0].set(xlabel="Hours ahead", ylabel="The base's energy\nscore ÷ this one's")
-    row[1].set(xlabel="Hours ahead", ylabel="Coverage of 90% intervals")
+    row[1].set(xlabel="Hours ahead", ylabel="Coverage of\n90% intervals")
     row[1].axhline(0.9, color="black", linestyle=":", linewidth=1)
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
