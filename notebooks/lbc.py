@@ -4,12 +4,12 @@
 # The slides of {cite:t}`thiagarajan2020slides` turn calibration from a test into a teacher. One network learns
 # intervals around a second network's predictions, and the second learns to stay inside them, so no one has to choose a
 # loss. They claim that this *Learn-by-Calibrating* (LbC) predicts better than the usual losses, above all on skewed
-# noise and small data, and that its intervals are well calibrated.
+# noise and small data, and that its intervals are well calibrated. Two papers describe the method
+# {cite:p}`thiagarajan2020learn,thiagarajan2020emulators`.
 #
-# We find neither. As written the intervals collapse. With the least repair that makes them train, they miss their
-# promise by a few points. Under skewed noise LbC's predictions beat those of the squared loss, but lose to Huber's, and
-# on real data sets its squared error is no lower than a standard network's. Rescaled on held-out rows, as in our version,
-# the intervals do cover as promised.
+# Under skewed noise LbC does beat the squared loss and the plain Huber loss, as the slides say, though by less than they report. A Huber loss with a tuned
+# threshold beats LbC in turn. On real data, small or not, LbC predicts no better than the squared loss. Its intervals collapse if the loss is taken
+# literally, and with the least repair they miss their promise by a few points. Rescaled on held-out rows, as in our version, they cover as promised.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -21,7 +21,7 @@ from calibthesis import metrics
 from calibthesis.data.synthetic import four_noises
 from calibthesis.experiments.lbc import claims, dependence, drawings, figures, study
 from calibthesis.lbc import LbCRegressor, hinge_loss, width_loss
-from calibthesis.pipeline.estimates import level, overview, ratio
+from calibthesis.pipeline.estimates import level, overview, ratio, typical
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_intervals
 
@@ -58,7 +58,7 @@ chapter.figure("losses", figures.losses())
 # %% [markdown]
 # ```{glue:figure} losses
 # :name: fig-losses
-# :alt: Left, five loss functions. Right, a histogram of skewed noise with a vertical line where each loss is least.
+# :alt: Above, five loss functions. Below, a histogram of skewed noise with a vertical line where each loss is least.
 #
 # Under simulated skewed noise with outliers (beyond the right edge), each loss estimates something different: ℓ2 the
 # mean, ℓ1 the median, Huber and ε-insensitive (ℓ1 with a flat bottom) a point in between, and quantile Huber (Huber
@@ -140,7 +140,7 @@ forecast = model.predict_forecast(new.X)
 for promise in (0.5, 0.9):
     print(f"{promise:.0%} intervals cover {metrics.coverage(new.y, forecast, promise):.0%}")
 
-figure, ax = plt.subplots(figsize=(6, 3))
+figure, ax = plt.subplots(figsize=(4.3, 3))
 plot_intervals(new.y, forecast, new.X.x, ax=ax, color=figures.COLOURS["Ours"])
 chapter.figure("at-work", figure)
 
@@ -168,43 +168,63 @@ chapter.figure("alternation", figures.alternation(histories))
 #
 # The slides report about a third of Huber's squared error under skewed noise. They do not give their curve or their
 # noise, so we use $\sin 3x$ with Gaussian noise; with exponential noise; and with that plus a jump on one row in
-# twenty. Every method has the same network, and tries four settings of its loss: Huber's bend, or LbC's $\lambda$ and
-# $\tau$. ℓ2, which has no setting, gets four restarts. The candidate of least absolute error on validation rows is
-# scored, against the noise-free curve.
+# twenty. The slides' rivals are ℓ2 and Huber's loss, whose threshold they do not give. We set it at one standard deviation of $y$, where their Huber, like
+# ours, is about level with ℓ2. We add a rival of our own, Huber's loss with a *tuned* threshold.
+#
+# Every method has the same network, and four candidates: four thresholds, four settings of LbC's $\lambda$ and $\tau$, or else four restarts.
+# The candidate of least absolute error on validation rows is scored, against the noise-free curve.
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
 sines, curves = chapter.study("synthetic", study.sines, sine_sizes, sine_samples, seed, **training)
 chapter.figure("sine", figures.sines(curves, sine_sizes[0]))
+chapter.figure("sine-errors", figures.sine_errors(sines))
 chapter.table("sine-beside", study.compare_with_slides(sines), ".4f")
 chapter.decide(claims.SINES)
 skewed = sines[sines.dataset == "asymmetric"]
-chapter.quote(".2f", oracle=ratio(skewed, "mse_oracle", "Huber, tuned", "LbC").mean)
+for key, method in {"l2": "ℓ2", "huber": "Huber", "tuned": "Huber, tuned", "lbc": "LbC"}.items():
+    chapter.quote(".3f", **{f"{key}_mse": typical(skewed, "mse", method)})
+slides = study.QUOTED["asymmetric"]
+chapter.quote(
+    ".2f",
+    our_lead=ratio(skewed, "mse", "Huber", "LbC").mean,
+    their_lead=slides["Huber"] / slides["LbC"],
+    oracle=ratio(skewed, "mse_oracle", "LbC", "Huber, tuned").mean,
+)
 
 # %% [markdown]
 # ```{glue:figure} sine
 # :name: fig-sine
-# :alt: Three noisy sine curves with three fits each. Under asymmetric noise every fit lies above the noise-free curve.
+# :alt: Three noisy sine curves with four fits each. Under asymmetric noise every fit lies above the noise-free curve.
 #
 # Under simulated asymmetric noise every fit, LbC included, floats above the noise-free curve.
 # ```
 #
-# Here are the slides' mean squared errors beside ours. Theirs appear to be measured against the noise-free curve too.
-# The problems differ, so compare along a row and not between rows.
+# ```{glue:figure} sine-errors
+# :name: fig-sine-errors
+# :alt: For three kinds of noise, ratios of squared errors. Under skewed noise LbC leads ℓ2 and the plain Huber loss, and the tuned Huber loss leads LbC.
+#
+# Under simulated skewed noise LbC beats the slides' rivals (top), and a tuned Huber loss beats LbC (bottom). Lines are 95% intervals, and grey marks
+# differences too small to matter.
+# ```
+#
+# Under exponential noise LbC's squared error is {glue:text}`lbc_mse`, against {glue:text}`l2_mse` for ℓ2 and {glue:text}`huber_mse` for Huber's loss. So Huber's is
+# {glue:text}`our_lead` times LbC's, where the slides have {glue:text}`their_lead`. Under Gaussian noise the rivals are the better.
+#
+# The tuned Huber loss reaches {glue:text}`tuned_mse`. Our skewed noise is always positive, so every fit lies above the curve: ℓ2 by the noise's mean, and a Huber
+# loss with a small threshold by little more than its median. LbC lies between them, since {eq}`eq-lbc-hinge` centres each interval between the two tails, and the widest
+# intervals pull towards the long one. Even if each may pick its candidate by the noise-free curve, LbC's error is {glue:text}`oracle` times the tuned Huber loss's.
+#
+# ````{dropdown} Our mean squared errors beside the slides'
+# Theirs appear to be measured against the noise-free curve too. The problems differ, so compare along a row and not between rows.
 #
 # ```{glue} sine-beside
 # ```
-#
-# The slides report a third of Huber's error under skewed noise. We find that Huber's loss is the better. Our skewed
-# noise is always positive, so every fit lies above the curve, and nothing in {eq}`eq-lbc-hinge` removes that offset.
-# That loss centres each interval between the two tails, so the widest intervals pull the prediction towards the long
-# tail. Nor is the choice of settings to blame. Even if each method may pick the best of its four settings by comparing
-# its predictions with the noise-free curve, Huber's error under exponential noise is still {glue:text}`oracle` times
-# LbC's.
+# ````
 #
 # ## Real data
 #
-# The slides say that LbC consistently generalises better on benchmark tables, without naming them or giving numbers. On
+# The slides say that LbC consistently generalises better on benchmarks, without naming them or giving numbers. On
 # each of ours, every row is tested once, in {glue:text}`folds` folds. The rival is the same network under ℓ2, with
 # intervals of constant width. A quarter of the rows outside the test fold are held out of training. They decide when to
 # stop, set the rival's width, and rescale our version's. Nothing is tuned. We judge the mean over the data sets, which
@@ -228,6 +248,10 @@ ratios = {
     "interval_score": "Interval score ÷ ℓ2's",
 }
 chapter.table("real-table", overview(real, levels, ratios, "ℓ2", by="dataset"))
+chapter.quote(".2f", rmse_ratio=ratio(real, "rmse", "ℓ2", "LbC").mean)
+for key, method in {"gap": "LbC", "our_gap": "Ours"}.items():
+    chapter.quote(".3f", **{key: level(real, "pooled_error", method).mean})
+chapter.quote(".3f", chance=level(real, "pooled_expected", "LbC").mean)
 chapter.quote(".0%", covers=level(real, "held_0.9", "LbC").mean)
 chapter.quote(".0%", our_covers=level(real, "held_0.9", "Ours").mean)
 chapter.quote(folds=folds, max_rows=f"{max_rows:,}" if max_rows else "all their")
@@ -237,15 +261,16 @@ chapter.quote(folds=folds, max_rows=f"{max_rows:,}" if max_rows else "all their"
 # :name: fig-lbc-real
 # :alt: For each data set, the two versions of LbC relative to the squared-error network in RMSE and interval score, and each method's gap in coverage.
 #
-# On no real data set does LbC clearly beat the ℓ2 network, in RMSE or in interval score. Our version covers as promised,
-# and LbC does not. Lines are 95% intervals. In the first two panels grey marks changes too small to matter. In the
-# third it marks the *gap of chance*, which perfectly calibrated intervals would show by luck on so few rows.
+# Over the real data sets LbC does not beat the ℓ2 network. Our version covers as promised, and LbC does not. In the first two panels, to the right is better, and
+# grey marks changes too small to matter. In the third it marks the *gap of chance*, which perfectly calibrated intervals would show by luck on so few rows.
+# Lines are 95% intervals.
 # ```
 #
-# LbC's 90% intervals cover {glue:text}`covers` of new rows, and ours {glue:text}`our_covers`. By the interval score,
-# our version's widths clearly beat constant ones only on `grid_stability`. LbC's beat them on no data set, and are clearly
-# worse on most. For insurance charges, which are very skewed, both versions have a much lower *absolute* error than ℓ2,
-# because they aim nearer the median.
+# The ℓ2 network's RMSE is {glue:text}`rmse_ratio` times LbC's. LbC's gap in coverage is {glue:text}`gap`, where chance would give {glue:text}`chance`, and ours is
+# {glue:text}`our_gap`. At 90%, LbC's prediction intervals cover {glue:text}`covers` of new rows, and ours {glue:text}`our_covers`.
+#
+# By the interval score, our version's widths clearly beat constant ones only on `grid_stability`, and LbC's on no data set. For insurance charges, which are
+# very skewed, both versions have a much lower *absolute* error than ℓ2, because they aim nearer the median.
 #
 # ````{dropdown} The numbers, as means ± half their 95% intervals
 # ```{glue} real-table
@@ -258,7 +283,7 @@ chapter.quote(folds=folds, max_rows=f"{max_rows:,}" if max_rows else "all their"
 # The slides train one random level in each epoch, because all six at once are "very challenging". They also mention
 # separate lower and upper widths, but neither use them in their losses nor claim that they help. On two of our data sets,
 # `concrete` and `insurance`, both options seemed to improve our version, so we test them on the other four. We also
-# give the slides' version all levels at once.
+# give the slides' version all levels at once, and take away its charge for width, by setting $\lambda = 0$.
 
 # %% tags=["hide-input"]
 options = chapter.study(
@@ -267,17 +292,24 @@ options = chapter.study(
 variants = pd.concat([real[real.dataset.isin(variant_datasets)], options], ignore_index=True)
 chapter.figure("variants", figures.variants(chapter.store("variants", variants)))
 chapter.decide(claims.VARIANTS)
+for key, method in {"charged_gap": "LbC", "free_gap": "LbC, λ = 0"}.items():
+    chapter.quote(".3f", **{key: level(variants, "pooled_error", method).mean})
+chapter.quote(
+    ".0%", all_levels=ratio(variants, "interval_score", "LbC, all levels", "LbC").mean - 1
+)
 
 # %% [markdown]
 # ```{glue:figure} variants
 # :name: fig-lbc-variants
-# :alt: For each data set, the interval score of three variants relative to the method without the change.
+# :alt: For each data set, the interval score of the method without each of four changes, relative to that with it.
 #
-# On the real data sets, no option helps consistently. Lines are 95% intervals, and lower is better.
+# On the real data sets, the slides' version is worse with all levels at once or with no charge for width, and our version gains from neither option. To the right, the change is better. Lines are
+# 95% intervals.
 # ```
 #
-# So what we noticed on the first two data sets does not recur on these four, and the defaults remain the recommended
-# setting. Two widths, `symmetric=False`, may still be worth a trial on a target that is known to be skewed.
+# The slides are right about their version: with all levels at once its interval score is {glue:text}`all_levels` higher. The charge for width explains part of its
+# poor coverage, since without it the gap on these data sets falls from {glue:text}`charged_gap` to {glue:text}`free_gap`, though the interval score is then far worse. For our version, what we noticed on the first two data sets does
+# not recur on these four. Two widths, `symmetric=False`, may still be worth a trial on a target that is known to be skewed.
 #
 # ### Small data
 #
@@ -292,15 +324,17 @@ small = chapter.study(
 chapter.figure("small", figures.small_data(small))
 chapter.decide(claims.SMALL)
 chapter.quote(samples=samples)
+chapter.quote(".3f", small_ratio=ratio(small, "rmse", "ℓ2", "LbC").mean)
 
 # %% [markdown]
 # ```{glue:figure} small
 # :name: fig-lbc-curves
-# :alt: LbC's error relative to the squared-error network's, for two sizes of sample from each of three data sets.
+# :alt: The squared-error network's error relative to LbC's, for two sizes of sample from each of three data sets.
 #
-# Averaged over these small samples, LbC and the ℓ2 network are equally accurate. Lines are 95% intervals, and lower is
-# better for LbC. Its verdict divides the other way, ℓ2's error by LbC's.
+# Averaged over these small samples, LbC and the ℓ2 network are equally accurate. To the right, LbC wins. Lines are 95% intervals.
 # ```
+#
+# The ℓ2 network's RMSE is {glue:text}`small_ratio` times LbC's.
 #
 # ## Partial dependence, with intervals
 #
@@ -337,11 +371,12 @@ chapter.finish(
 # ```
 #
 # The slides' readings of the curves hold for the most part: output falls with temperature, and charges rise ever faster with
-# age. But the fall is no steeper in the cold, and the band for pressure is no wider at low values.
+# age. The fall is a little steeper in the cold, by less than would matter. The band for pressure is hardly wider at low values, but
+# that may not be the feature that they meant.
 #
 # ## Where we differ from the source
 #
-# - We found no code by the authors, and have seen only the slides. The networks, the sigmoid, $\lambda$, $\tau$ and
+# - We found no code by the authors, and of their two papers we have read only the abstracts and one opening. The networks, the sigmoid, $\lambda$, $\tau$ and
 #   the weights $w_i \propto \delta_i$ are our choices, and so are the synthetic problems. A verdict here is about the
 #   method that the slides describe, filled in this way.
 # - $\lambda$, $\tau$ and the sigmoid's width are measured in units of the mean absolute residual. Otherwise whether a

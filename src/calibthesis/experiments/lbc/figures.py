@@ -16,6 +16,7 @@ from calibthesis.experiments.shared.plotting import (
     Colours,
     contrasts,
     dot_plot,
+    gains_over,
     group_rows,
     means,
     shade_chance,
@@ -58,7 +59,7 @@ def losses() -> Figure:
         left.plot(r, loss(r, setting), color=COLOURS[name], label=name)
         best = loss(noise - centres[:, None], setting).mean(1).argmin()
         right.axvline(centres[best], color=COLOURS[name])
-    left.set(xlabel="Residual", ylabel="Loss")
+    left.set(xlabel="Residual", ylabel="Loss", xticks=[-1, 0, 1])
     right.set(xlabel="Distance above the noise-free curve", ylabel="Density of the noise")
     left.legend(loc="upper center")
     return figure
@@ -91,17 +92,24 @@ def sines(fits: pd.DataFrame, rows: int) -> Figure:
         ax.set(title=noise.capitalize(), ylabel="$y$", ylim=(-1.3, 2))
     for (noise, method), fit in fits.groupby(["noise", "method"], sort=False):
         axes[noise].plot(fit.x, fit.prediction, color=COLOURS[method], linewidth=1.1, label=method)
-    row[-1].set_xlabel("$x$")
+    row[-1].set(xlabel="$x$", xticks=[-1, 0, 1])
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 
 
 def sine_errors(rows: pd.DataFrame) -> Figure:
-    figure, ax = plt.subplots(figsize=(NARROW, 3))
+    figure, (upper, lower) = plt.subplots(2, figsize=(NARROW, 4.2), height_ratios=[3, 2])
     noises = {name.replace(" with", "\nwith"): part for name, part in group_rows(rows).items()}
-    rivals = [method for method in rows.method.unique() if method != "LbC"]
-    dot_plot(ax, contrasts(noises, "mse", rivals, "LbC"), COLOURS, "Squared error ÷ LbC's")
-    shade_margin(ax, 1, 0.03)
+    dot_plot(
+        upper,
+        contrasts(noises, "mse", ["ℓ2", "Huber"], "LbC"),
+        COLOURS,
+        "Their squared error ÷ LbC's",
+    )
+    tuned = gains_over(noises, "mse", ["Huber, tuned"], "LbC")
+    dot_plot(lower, tuned, COLOURS, "LbC's squared error ÷ the tuned Huber's")
+    for ax in (upper, lower):
+        shade_margin(ax, 1, 0.03)
     figure.legend(loc="outside upper center", ncols=3)
     return figure
 
