@@ -5,11 +5,10 @@
 # needs its own kind of calibration, and that no single metric tells how useful a forecast will be. We put forecasts to
 # work: guarding against a threshold, acting on a classifier, ordering stock, and searching for an optimum.
 #
-# We find it largely right. Tasks do disagree about which forecaster is best, and for a forecast to foresee its own loss
-# in a threshold decision, average calibration is not enough. For classifiers and for ordering, though, simple repairs
-# did about as well as those made for the purpose. And better calibration is no promise of better decisions.
-# Recalibration raised the shops' profits, keeping it up to date did not lower their costs, and in a search with a wrong
-# model it did harm.
+# We find it largely right. Tasks do disagree about which forecaster is best. To foresee its own loss a forecast needs more than
+# average calibration, both in a threshold decision and in a classification with lopsided costs. But better calibration is no promise of better
+# decisions. Threshold calibration hardly lowered the loss itself, and recalibration raised the shops' profits by a little less than would matter.
+# In a search with a wrong model it did harm.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -26,7 +25,7 @@ from calibthesis.experiments.decisions import (
     optimisation,
     study,
 )
-from calibthesis.pipeline.estimates import level, overview, ratio
+from calibthesis.pipeline.estimates import level, overview, ratio, typical
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_reliability
 
@@ -85,7 +84,7 @@ print(f"By hand: expects to lose {foreseen:.2f}, and loses {paid:.2f}")
 repaired = ThresholdRecalibrator().fit(past.y, past.forecast).transform(forecast)
 
 umbrella = ThresholdDecision(threshold=1, miss=4, false_alarm=1)
-figure, row = plt.subplots(1, 2, figsize=(7, 3.3), sharey=True)
+figure, row = plt.subplots(2, figsize=(4.3, 6))
 for ax, name, f in zip(row, ["Base", "Threshold"], [forecast, repaired], strict=True):
     loss, took = umbrella.loss_gap(y, f), umbrella.decide(f)
     print(f"{name}: expects to lose {loss.predicted:.2f}, and loses {loss.realised:.2f}")
@@ -100,8 +99,10 @@ chapter.figure("umbrella", figure)
 # :alt: Two reliability plots, each split by decision. Before the repair one curve bows above the diagonal and one below. After it both are near the diagonal.
 #
 # Though calibrated over all days, the simulated forecast is too high on the days when it advises an umbrella and too
-# low on the rest (left). Threshold recalibration mends both (right).
+# low on the rest (top). Threshold recalibration mends both (bottom).
 # ```
+#
+# The repaired forecast knows its loss, though in this decision it does not lose less.
 #
 # The remedy {cite:p}`sahoo2021threshold` is to ask for calibration on each side of every such decision. Let $\hat F_x$
 # be the forecast's distribution function, and $u = \hat F_x(y)$ its value at the observation, which is uniform for a
@@ -122,7 +123,7 @@ chapter.figure("umbrella", figure)
 #
 # We apply both to the overeager forecaster, and to networks that predict a Gaussian on the real data sets
 # {glue:text}`tables`. There every row is tested once, in {glue:text}`folds` folds. *Base* is the forecast before
-# repair, and *by chance* is the gap that sampling noise alone would give. Cells are means ± half their 95% intervals.
+# repair, and *by chance* is the gap that sampling noise alone would give.
 
 # %% tags=["hide-input"]
 training = {"max_epochs": max_epochs, "device": device}
@@ -132,16 +133,31 @@ umbrellas = chapter.study("umbrellas", study.umbrellas, demo_rows, seeds, **prot
 gaps = {"gap": "Loss gap", "gap_expected": "By chance"}
 table = overview(umbrellas, gaps, {"loss": "Loss ÷ base"}, "Base", by="dataset")
 chapter.table("umbrellas", table)
+chapter.figure("loss-gaps", figures.loss_gaps(umbrellas))
 chapter.decide(claims.UMBRELLAS)
+real = umbrellas.query("kind == 'real'")
+for method in ("Isotonic", "Threshold"):
+    chapter.quote(".0%", **{f"{method.lower()}_gap": level(real, "gap", method).mean})
+    chapter.quote(".4f", **{f"{method.lower()}_loss": typical(real, "loss", method)})
 chapter.quote(tables=" and ".join(datasets), folds=folds)
 
 # %% [markdown]
-# ```{glue} umbrellas
+# ```{glue:figure} loss-gaps
+# :name: fig-loss-gaps
+# :alt: Above, the loss gap before and after two recalibrations, in simulation and on two data sets. Below, the loss after isotonic relative to threshold recalibration.
+#
+# Threshold recalibration closes most of the loss gap in simulation and for the protein structures, where it also decides better. For the power plant's output
+# there was little to close. Grey marks the gap of chance at the top, and changes too small to matter below. Lines are 95% intervals.
 # ```
 #
-# Isotonic recalibration leaves the loss gap nearly where it was. Threshold recalibration closes most of it, in
-# simulation and for the protein structures, and there it also decides better. For the power plant's output there was
-# little to close.
+# Over both real data sets, isotonic recalibration leaves a loss gap of {glue:text}`isotonic_gap`, and threshold recalibration one of {glue:text}`threshold_gap`. The
+# loss itself falls only from {glue:text}`isotonic_loss` to {glue:text}`threshold_loss`, which is too little to matter. It falls by more for the overeager forecaster,
+# whose fault is just the one that the method mends.
+#
+# ````{dropdown} The numbers, as means ± half their 95% intervals
+# ```{glue} umbrellas
+# ```
+# ````
 #
 # ## A classifier with costs
 #
@@ -154,30 +170,39 @@ chapter.quote(tables=" and ".join(datasets), folds=folds)
 #
 # We cut each data set's target into {glue:text}`classes` equally common classes, and predict them by naive Bayes and by a
 # random forest. A decision is a random table of costs for {glue:text}`actions` actions, and we average over
-# {glue:text}`cost_tables` of those.
+# {glue:text}`cost_tables` of those. *Even* costs are uniform between 0 and 1. In *lopsided* ones, each action also costs {glue:text}`ruin` more for
+# one class, so that small errors in that class's probability matter.
 
 # %% tags=["hide-input"]
 classes = chapter.study("classes", study.classes, **protocol, parts=["names"])
 chapter.figure("classes-figure", figures.classes(classes))
 chapter.decide(claims.CLASSES)
 chapter.quote(classes=study.CLASSES, actions=measures.ACTIONS, cost_tables=measures.COST_TABLES)
+chapter.quote(ruin=measures.RUIN)
+chapter.quote(
+    ".1%",
+    scaled_gap=level(classes, "lopsided_gap", "Temperature").mean,
+    decision_gap=level(classes, "lopsided_gap", "Temperature + decision").mean,
+    chance_gap=level(classes, "lopsided_gap_expected", "Temperature").mean,
+)
 
 # %% [markdown]
 # ```{glue:figure} classes-figure
 # :name: fig-classes
-# :alt: For two classifiers on two data sets, the loss gap and the relative loss of four ways to recalibrate.
+# :alt: For two classifiers on two data sets, the loss gap after four ways to recalibrate, under even costs and under lopsided ones.
 #
-# On these data sets temperature scaling already closes most of the loss gap. The other two repairs lower the loss itself
-# by enough to matter in one case, naive Bayes on protein. Lines are 95% intervals. Grey marks the gap of chance on the
-# left, and changes too small to matter on the right.
+# With even costs, temperature scaling already brings the loss gap near to chance (grey). With lopsided costs it does not, and the other two repairs come
+# closer. Lines are 95% intervals.
 # ```
+#
+# With lopsided costs, temperature scaling leaves a loss gap of {glue:text}`scaled_gap`, where chance would give {glue:text}`chance_gap`. Decision recalibration
+# narrows it to {glue:text}`decision_gap`. The library's default does as well, without knowing of decisions.
 #
 # ## Ordering under a budget
 #
 # A restaurant orders seven ingredients each day, and {glue:text}`bakeries` bakeries three products each. The demand is
 # real, and the terms are ours. Goods sell at three times their cost, leftovers are lost, and the budget is a tenth
-# above the mean demand. A day with a large *total* shortage carries a penalty, which makes the dependence between
-# products matter.
+# above the mean demand. Each unit of the day's *total* shortage, beyond a twentieth of the mean demand, carries a penalty of twice its cost.
 #
 # `Inventory` finds the order of greatest expected profit. The base model predicts independent Gaussians, and is
 # trained, recalibrated and tested on successive periods. We compare four recalibrations from [the last
@@ -198,6 +223,13 @@ worth = chapter.study("dependence", study.dependence, demo_rows, seeds[:5])
 tight, ruinous = (profits[profits.dataset == terms] for terms in measures.TERMS)
 chapter.figure("profits", figures.profits(tight))
 chapter.decide(claims.ORDERS)
+for key, method in {"base": "Base", "marginal": "Marginal", "published": "Published"}.items():
+    chapter.quote(".1%", **{f"{key}_profit": level(tight, "profit", method).mean})
+for method in ("Marginal", "Published"):
+    chapter.quote(".1%", **{f"ruinous_{method.lower()}": level(ruinous, "profit", method).mean})
+for key, terms in zip(("tight", "ruinous"), measures.TERMS, strict=True):
+    chapter.quote("z.1%", **{f"{key}_worth": level(worth, "gain", terms).mean})
+chapter.quote(correlation=measures.CORRELATION)
 chapter.quote(bakeries=drift.seed.nunique(), order_draws=order_draws)
 
 # %% [markdown]
@@ -209,11 +241,15 @@ chapter.quote(bakeries=drift.seed.nunique(), order_draws=order_draws)
 # matter. Each tick is a shop, and each line a 95% interval for the mean. Grey marks gains too small to matter.
 # ```
 #
-# The published method's gain is just over the least that would matter, and ours is just under it. So one verdict is
-# *supported* and the other *small*, though the two gains are nearly equal.
+# Orders from the base model earn {glue:text}`base_profit` of what perfect foresight would, and after the published method {glue:text}`published_profit`. That gain is
+# just under the least that would matter, and could fall on either side of it in another run.
 #
-# ADJUST alone gains as much as the whole method, and the marginal method nearly so. So what moves the profit is the
-# correction of each product's level and spread, and not the calibration of the regions.
+# The marginal method earns {glue:text}`marginal_profit`, so what moves the profit is the correction of each product's level and spread. These terms could not have shown more.
+# On simulated demand with a correlation of {glue:text}`correlation`, knowing that correlation gains {glue:text}`tight_worth`, since the budget leaves no room to hedge.
+#
+# So we also try terms under which a large shortage is *ruinous*: an ample budget, and a penalty of twenty times cost beyond a fifth of the mean demand. There the
+# simulated correlation is worth {glue:text}`ruinous_worth`, still a little less than would matter. In the real shops the published method earns
+# {glue:text}`ruinous_published`, and the marginal one {glue:text}`ruinous_marginal`. Ordering of this kind is a weak test of a joint forecast.
 #
 # ## When the world drifts
 #
@@ -241,7 +277,7 @@ chapter.decide(claims.DRIFT)
 # ```{glue} drift-table
 # ```
 #
-# Keeping the promise does not make the orders cheaper. Recalibrated once, most bakeries order somewhat too much, which
+# Keeping the promise does not clearly make the orders cheaper. Recalibrated once, most bakeries order somewhat too much, which
 # at these prices is a mild mistake, and following recent errors probably adds noise to the orders.
 #
 # The shops share one calendar, so these intervals and those of the last section speak of other shops in the same
@@ -276,10 +312,10 @@ chapter.quote(search_steps=search_steps)
 # %% [markdown]
 # ```{glue:figure} optimisation
 # :name: fig-optimisation
-# :alt: For two surrogates on three test functions, the calibration error with and without recalibration, and the ratio of the final regrets.
+# :alt: For two surrogates on three test functions, the calibration error with and without recalibration, and the final regret without it relative to that with it.
 #
 # Isotonic recalibration makes the misspecified surrogate better calibrated on all three functions, and its search worse
-# on two. With a fitted kernel it improves calibration on two functions and worsens it on one, and its effect on the
+# on all three. With a fitted kernel it improves calibration on two functions and worsens it on one, and its effect on the
 # search is undecided. The error is measured at random points, not at those tried. Lines are 95% intervals, and grey
 # marks changes too small to matter.
 # ```
@@ -304,7 +340,12 @@ chapter.quote(search_steps=search_steps)
 # %% tags=["hide-input"]
 rankings = chapter.study("rankings", study.rankings, **protocol, **training, parts=["names"])
 chapter.figure("agreement", figures.rankings(rankings))
+chapter.figure("foretelling", figures.foretelling(rankings))
 chapter.decide(claims.RANKINGS)
+guides = {"crps": "CRPS", "error": "Calibration error", "same": "Same task", "other": "Other tasks"}
+chapter.quote(
+    ".2f", **{f"{key}_guide": level(rankings, "mean", m).mean for key, m in guides.items()}
+)
 chapter.quote(forecasters=2 * len(measures.SCALES) * len(measures.SHAPES))
 chapter.finish(
     our_profit=level(tight, "profit", "Ours"),
@@ -314,6 +355,16 @@ chapter.finish(
 )
 
 # %% [markdown]
+# ```{glue:figure} foretelling
+# :name: fig-foretelling
+# :alt: The mean rank correlation with a task's loss, for four metrics, the same task and the other tasks. The same task's is highest.
+#
+# On the real data sets, no general metric foretells a task's loss as well as that task's own loss on other rows. Lines are 95% intervals.
+# ```
+#
+# The calibration error's rank correlation with a task's loss is {glue:text}`error_guide`, and the CRPS's is {glue:text}`crps_guide`. That lead is only just
+# enough to matter. A task agrees with itself at {glue:text}`same_guide`, and with the other tasks at {glue:text}`other_guide`.
+#
 # ```{glue:figure} agreement
 # :name: fig-agreement
 # :alt: Two tables of rank correlations between four metrics or three tasks and the three tasks' losses, coloured by size.
@@ -331,8 +382,9 @@ chapter.finish(
 #   for it, under invented prices.
 # - We know threshold calibration from the proposal's account. Weighting the two sides by size, and stopping once the
 #   worst error is under twice its chance level, are our choices. Decision recalibration follows its authors' code.
-# - Orders maximise the mean profit over {glue:text}`order_draws` draws, which costs every method a little.
-# - The optimisation study is far smaller than either of the cited ones, and cannot settle their dispute.
+# - Orders maximise the mean profit over {glue:text}`order_draws` samples, or three times as many where a shortage is ruinous, which costs every method a little.
+# - The optimisation study is far smaller than either of the cited ones, and cannot settle their dispute. It refits an isotonic
+#   map at each step, where {cite:t}`deshpande2024online` recalibrate online, so its claims are ours and not theirs.
 #
 # ## Exercises
 #

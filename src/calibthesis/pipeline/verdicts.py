@@ -75,7 +75,7 @@ def origin(record: Record) -> str:
 
 def _box(record: Record) -> str:
     verdict = record["verdict"]
-    ours = "; our recipe" if record["recipe"] == "ours" else ""
+    ours = "; our version" if record["recipe"] == "ours" else ""
     return (
         f'<div class="claim {verdict.replace(" ", "-")}">'
         f"<p><strong>{verdict.capitalize()}:</strong> {escape(record['statement'])} "

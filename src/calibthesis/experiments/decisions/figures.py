@@ -84,8 +84,8 @@ def drift(rows: pd.DataFrame) -> Figure:
         (left, right), ("All bakeries, by month", "Each bakery, over all months"), strict=True
     ):
         ax.axhline(1 - SERVICE_LEVEL, color="black", linestyle=":", linewidth=1)
-        ax.set(title=title, ylim=(0, None))
-    left.set(xlabel="Days since the one recalibration", ylabel="Days short")
+        ax.set(title=title, ylabel="Days short", ylim=(0, None))
+    left.set(xlabel="Days since the one recalibration")
     left.yaxis.set_major_formatter(PercentFormatter(1, 0))
     left.legend(title="", ncols=3)
     right.autoscale(axis="y")
@@ -124,7 +124,7 @@ def rankings(rows: pd.DataFrame) -> Figure:
     figure, row = plt.subplots(len(tables), figsize=(NARROW, 3 * len(tables)), squeeze=False)
     for ax, (name, part) in zip(row.flat, tables, strict=True):
         rho = part.pivot_table("value", "method", "metric", sort=False)
-        sns.heatmap(rho, vmin=-1, vmax=1, cmap="RdBu", annot=True, fmt=".2f", cbar=False, ax=ax)
+        sns.heatmap(rho, vmin=-1, vmax=1, cmap="RdBu", annot=True, fmt="z.2f", cbar=False, ax=ax)
         ax.axhline(len(rho) - len(TASKS), color="white", linewidth=4)
         ax.set(title=name, xlabel="Loss of the task, on other rows", ylabel="")
     return figure
