@@ -7,9 +7,8 @@
 # *calibration loss* does better.
 #
 # We find that a forecast can be calibrated on average and wrong everywhere. Groups of rows defined by the features show
-# this, but random groups do not. On real data sets the proposal is right twice: the pinball loss gives overconfident
-# networks, and the calibration loss is better calibrated. But that too is overconfident, and less accurate.
-# Recalibrating on held-out rows does more than either loss.
+# this, but random groups do not. On real data the pinball loss does give overconfident networks. With the paper's training settings, those
+# trained on the calibration loss are better calibrated, but they too are overconfident, and less accurate. Recalibrating on held-out rows does more than changing the loss.
 
 # %% tags=["hide-cell"]
 from functools import partial
@@ -22,7 +21,7 @@ from scipy.stats import norm
 from calibthesis import GaussianForecast, metrics
 from calibthesis.data.synthetic import patients
 from calibthesis.experiments.calibration import claims, drawings, figures, study
-from calibthesis.pipeline.estimates import level, overview, ratio
+from calibthesis.pipeline.estimates import level, overview, ratio, typical
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_reliability
 from calibthesis.quantile import calibration_loss
@@ -156,7 +155,7 @@ chapter.quote(",", samples=samples, demo_rows=demo_rows, null_rows=null_rows, re
 # ### Calibrated on average, but not given the forecast
 #
 # *Distribution calibration* asks more than the average kind, and needs no features: among the rows that got the same
-# forecast, that forecast must be right. Let a forecaster see a signal $s$ and announce $\mathcal{N}(2s, 2)$, where the
+# forecast, that forecast must be right. Let a forecaster see a signal $s$ and announce $\mathcal{N}(2s, 2)$, a Gaussian of mean $2s$ and variance 2, where the
 # truth is $\mathcal{N}(s, 1)$. Its errors really are $\mathcal{N}(0, 2)$, so average and interval calibration find nothing.
 # But its high forecasts are too high, and its low ones too low.
 
@@ -184,6 +183,9 @@ print(f"given the forecast: {metrics.distribution_calibration(y, overeager).erro
 chapter.study("counterexample", study.sharper_counterexample)
 chapter.decide(claims.SHARPER, claims.GROUPS)
 chapter.figure("groups", figures.groups(demo_rows))
+for key, method in {"blind": "Ignores x", "true": "Truth"}.items():
+    for groups in ("random_groups", "deciles"):
+        chapter.quote(".3f", **{f"{groups}_{key}": level(notions, groups, method).mean})
 worst_group = partial(level, notions, "worst_group_error")
 chapter.quote(
     ".3f", searched_blind=worst_group("Ignores x").mean, searched_true=worst_group("Truth").mean
@@ -200,12 +202,15 @@ chapter.quote(
 #
 # ```{glue:figure} groups
 # :name: fig-groups
-# :alt: Left, two nearly equal curves of error against random group size. Right, errors by decile of x, which are many times larger for the forecast that ignores x.
+# :alt: Above, two nearly equal curves of error against random group size. Below, errors by decile of x, which are many times larger for the forecast that ignores x.
 #
 # On the toy problem, random groups cannot tell the truth from a forecast that ignores $x$. Groups defined by $x$ can.
-# Left: the worst of 20 random groups, averaged over repeats. Their rows are drawn with replacement, so even a
-# full-sized group differs from the sample. Right: grey bars show the error expected by chance.
+# Top: the worst of 20 random groups, averaged over repeats. Their rows are drawn with replacement, so even a
+# full-sized group differs from the sample. Bottom: grey bars show the error expected by chance.
 # ```
+#
+# In the worst random tenth, the forecast that ignores $x$ has an error of {glue:text}`random_groups_blind`, and the truth {glue:text}`random_groups_true`. In the
+# worst decile of $x$ they have {glue:text}`deciles_blind` and {glue:text}`deciles_true`.
 #
 # Deciles work here because there is one feature. With many, someone has to find the bad region. `worst_group` searches
 # ranges and labels of one or two features on half of the rows, and then tests the winner on the other half, which keeps
@@ -220,7 +225,7 @@ forecast = GaussianForecast(mean=clinic.X.age / 10, std=np.ones(len(clinic.y)))
 found = metrics.worst_group(clinic.y, forecast, clinic.X)
 print(f"{found.description}: error {found.error:.3f}, by chance {found.expected:.3f}")
 
-figure, ax = plt.subplots(figsize=(4.5, 3.6))
+figure, ax = plt.subplots(figsize=(4.3, 3.6))
 older_smokers = (clinic.X.smoker & (clinic.X.age > 52)).to_numpy()
 plot_reliability(clinic.y, forecast, ax=ax, label="Everyone", color="0.4")
 plot_reliability(clinic.y[older_smokers], forecast[older_smokers], ax=ax, label="Older smokers")
@@ -242,7 +247,7 @@ chapter.quote(".1%", rate_margin=1.96 * np.sqrt(0.05 * 0.95 / null_repeats))
 # :name: fig-clinic
 # :alt: Two reliability curves. That of all patients lies near the diagonal, and that of older smokers is much flatter.
 #
-# On simulated patients, a fault that hardly shows overall is plain in the group that the search found. The grey band
+# On simulated patients, a fault that hardly shows overall is plain among the older smokers, where we put it. The grey band
 # that shows is the range of chance for the older smokers. The band for everyone is narrower, and lies inside it.
 # ```
 #
@@ -284,7 +289,7 @@ chapter.decide(claims.PROPOSITION)
 # %% [markdown]
 # ```{glue:figure} proposition
 # :name: fig-proposition
-# :alt: Left, the pinball loss by level, which is lower for g everywhere. Right, the observed share by level, which is ideal for f and always one for g.
+# :alt: Above, the pinball loss by level, which is lower for g everywhere. Below, the observed share by level, which is ideal for f and always one for g.
 #
 # On 100 rows of the toy problem, $g$ has the lower loss at every level, and is as badly calibrated as can be.
 # ```
@@ -301,8 +306,8 @@ chapter.decide(claims.PROPOSITION)
 #
 # $$ \begin{aligned} \mathcal{C} = {} &\mathbb{1}[\hat p < p]\; \overline{(y - \hat Q_p)_+} \\ + {} &\mathbb{1}[\hat p > p]\; \overline{(\hat Q_p - y)_+}. \end{aligned} $$ (eq-cali)
 #
-# Like the authors' code, we multiply each level's term by the gap $|\hat p - p|$. The loss is then near zero for any
-# forecast that is calibrated on average, however wide. Here is {eq}`eq-cali` by hand, for a 90% quantile that is too low.
+# In training, like the authors' code, we also multiply each level's term by the gap $|\hat p - p|$. The loss is then near zero for any
+# forecast that is calibrated on average, however wide. Here is {eq}`eq-cali` by hand, without that factor, for a 90% quantile that is too low.
 
 # %%
 y, quantile = torch.arange(10.0), torch.full((10,), 6.5)
@@ -318,7 +323,8 @@ print(f"by hand {by_hand:.3f}, the library {library:.3f}")
 # and settings. They do not record their number of training rows, so we try three.
 #
 # Their stopping rule judges each network by its own loss on validation rows. Training stops after 200 epochs with no
-# improvement, or at a limit, and the best epoch is kept. Below, *the end* is that epoch, and *halfway* is half of it.
+# improvement, or at a limit, and the best epoch is kept. Validation picks a lucky epoch, so to follow the trend we compare epochs
+# that nothing picked: if epoch 1,000 is kept, *early* means epochs 250 to 500, and *late* 750 to 1,000.
 # Since the truth is known, we compute every score exactly, with no noise from test rows. The training rows are still a
 # finite sample, so even quantiles that fit them perfectly would have an error of about $0.313/\sqrt{n}$.
 
@@ -335,7 +341,11 @@ toy, curves = chapter.study(
     parts=["sizes"],
 )
 chapter.figure("training", figures.training(curves))
+chapter.figure("early-late", figures.early_and_late(toy))
 chapter.decide(claims.TOY)
+for stage in ("early", "late"):
+    chapter.quote(".3f", **{f"{stage}_loss": typical(toy, "loss", f"SQR, {stage}")})
+    chapter.quote(".3f", **{f"{stage}_error": level(toy, "error", f"SQR, {stage}").mean})
 chapter.quote(toy_validation=toy_validation)
 
 # %% [markdown]
@@ -343,20 +353,28 @@ chapter.quote(toy_validation=toy_validation)
 # :name: fig-training
 # :alt: Pinball loss, calibration error and interval width against epoch for SQR and Cali, at three training sizes.
 #
-# Our version of the proposal's Figure 2.1. SQR ends near the true width, while Cali stops early and wide. Each line is
+# Our version of the proposal's Figure 2.1. SQR ends near the true width, or below it with the fewest rows, while Cali stops early and wide. Each line is
 # a fresh sample, and its dot is the epoch that validation chose.
 # ```
 #
-# Half of the picture returns. Cali does end far wider than the truth. Its loss is small for any forecast that is
-# calibrated on average, so validation sees no reason to go on learning the curve. But SQR does not become too sharp,
-# and the two end about equally well calibrated. Only with the fewest rows does SQR's error grow as it trains. With more
-# it jumps about from epoch to epoch, and validation picks a good one. With one feature a network has little room to
-# memorise. Real data sets give it more.
+# ```{glue:figure} early-late
+# :name: fig-early-late
+# :alt: For three training sizes and their mean, the ratio of SQR's late loss to its early loss, and the rise in its calibration error.
+#
+# On the toy problem SQR's loss falls at every size, while its calibration worsens with the fewest rows. Lines are 95% intervals, and grey marks changes too small to matter.
+# ```
+#
+# From early to late, SQR's pinball loss falls from {glue:text}`early_loss` to {glue:text}`late_loss`, while its calibration error rises from {glue:text}`early_error` to
+# {glue:text}`late_error`. The rise is real, and falls just short of what would matter. It comes mostly from the smallest samples. Only there does SQR end sharper
+# than the truth, and over all sizes that difference is negligible: one feature leaves a network little room to memorise. Real data sets give it more.
+#
+# Cali does end far wider than the truth. Its loss is small for any forecast that is calibrated on average, so validation sees no reason to go on learning the curve. Whether it ends
+# better calibrated than SQR, these samples cannot tell.
 #
 # ## Real data, before and after recalibration
 #
 # This part of the proposal summarises a paper {cite:p}`chung2021beyond`. We take that paper's four smallest data sets,
-# or *tables*, its proportions of training, validation and test rows, and its stopping rule. Every row is tested once,
+# its proportions of training, validation and test rows, and its stopping rule. Every row is tested once,
 # in {glue:text}`folds` folds, and never by a model that trained on a copy of it.
 #
 # A model that is miscalibrated on average is easy to repair, given rows that it has not trained on. *Conformal
@@ -376,7 +394,11 @@ chapter.table("real", overview(real, levels, {"check_score": "Pinball loss ÷ SQ
 chapter.quote(".0%", sqr_covers=level(real, "coverage", "SQR").mean)
 chapter.quote(".0%", cali_covers=level(real, "coverage", "Cali").mean)
 chapter.quote(".2f", cali_cost=ratio(real, "check_score", "Cali", "SQR").mean)
-chapter.quote(folds=folds, max_epochs=f"{max_epochs:,}")
+errors = {"sqr": "SQR", "cali": "Cali", "recalibrated": "SQR, recalibrated"}
+for key, method in errors.items():
+    chapter.quote(".3f", **{f"{key}_error": level(real, "calibration_error", method).mean})
+chapter.quote(".3f", chance=level(real, "calibration_expected", "SQR").mean)
+chapter.quote(folds=folds, toy_epochs=f"{toy_epochs:,}")
 chapter.finish(
     sqr_error=level(real, "calibration_error", "SQR"),
     cali_error=level(real, "calibration_error", "Cali"),
@@ -394,13 +416,16 @@ chapter.finish(
 # are 95% intervals, and grey is the error of chance on so few rows: darker before recalibration, and lighter after it.
 # ```
 #
+# SQR's calibration error is {glue:text}`sqr_error`, where chance alone would give {glue:text}`chance`. Training on the calibration loss lowers it to
+# {glue:text}`cali_error`, and recalibrating SQR to {glue:text}`recalibrated_error`.
+#
 # Here are the means over the data sets, ± half their 95% intervals. Chance is higher after recalibration, since the
 # validation rows are a finite sample too.
 #
 # ```{glue} real
 # ```
 #
-# In our runs, before recalibration, SQR's 90% intervals cover {glue:text}`sqr_covers` of new rows, and Cali's
+# Before recalibration, SQR's 90% prediction intervals cover {glue:text}`sqr_covers` of new rows, and Cali's
 # {glue:text}`cali_covers`. Cali's loss asks for calibration only on the training rows, and the network has probably
 # overfitted them. Cali also pays for its gain, with {glue:text}`cali_cost` times SQR's pinball loss. Recalibrated SQR
 # has an error at the level of chance, and the lowest pinball loss of the four.
@@ -414,10 +439,10 @@ chapter.finish(
 # ## Where we differ from the source
 #
 # - The proposal does not give the data behind its Figure 2.1. We use the toy problem in the authors' repository,
-#   standardise it, and validate on {glue:text}`toy_validation` rows, where they use 500. With few rows SQR is often
-#   still improving at their limit of {glue:text}`max_epochs` epochs, and longer training could overfit more.
+#   standardise it, and validate on {glue:text}`toy_validation` rows, where they use 500. Unstandardised, the network learns far more slowly.
+#   We allow it {glue:text}`toy_epochs` epochs, as their development branch does, so that their stopping rule ends the training.
 # - The paper repeats five random splits, and has four larger data sets, which the `full` profile adds.
-# - The paper also tunes a penalty on width, as [the next chapter](quantile.ipynb) does. Each step of training draws 30
+# - The paper also has a penalty on width, of weight $\lambda$, which [the next chapter](quantile.ipynb) tunes. Here $\lambda = 0$. Each step of training draws 30
 #   levels, which for Cali are 15 pairs $p$ and $1 - p$.
 # - We break ties at random, and let a quantile that equals its observation count on either side. Counting
 #   $y \le \hat Q_p$, as the proposal does, makes a true forecast of counts look miscalibrated; `ties="thesis"` does

@@ -67,7 +67,7 @@ chapter.figure("expected-losses", drawings.umbrella())
 # ```
 #
 # Take an overeager forecaster, who sees a signal $s \sim \mathcal{N}(0, 1)$ and announces $\mathcal{N}(2s, 2)$ where
-# the truth is $\mathcal{N}(s, 1)$. The errors really are $\mathcal{N}(0, 2)$, so [average
+# the truth is $\mathcal{N}(s, 1)$. The observation less the announced mean has a variance of 2, just as announced, so [average
 # calibration](calibration.ipynb) is *perfect*. Here is its decision by hand, with the mark at 1, and then by the library,
 # before and after a repair.
 
@@ -106,7 +106,7 @@ chapter.figure("umbrella", figure)
 #
 # The remedy {cite:p}`sahoo2021threshold` is to ask for calibration on each side of every such decision. Let $\hat F_x$
 # be the forecast's distribution function, and $u = \hat F_x(y)$ its value at the observation, which is uniform for a
-# calibrated forecast. We act when the chance $\hat F_x(y_0)$ of staying below the mark $y_0$ is at most $\alpha$. We
+# calibrated forecast. We act when the chance $\hat F_x(y_0)$ of staying below the mark $y_0$ is at most $\alpha$; for the umbrella, $y_0 = 1$ and $\alpha = 0.8$. We
 # ask that $u$ be uniform on those days alone, for every $y_0$, $\alpha$ and $p$:
 #
 # $$ P\big( u \le p \;\big|\; \hat F_x(y_0) \le \alpha \big) = p. $$ (eq-threshold)
@@ -201,8 +201,8 @@ chapter.quote(
 # ## Ordering under a budget
 #
 # A restaurant orders seven ingredients each day, and {glue:text}`bakeries` bakeries three products each. The demand is
-# real, and the terms are ours. Goods sell at three times their cost, leftovers are lost, and the budget is a tenth
-# above the mean demand. Each unit of the day's *total* shortage, beyond a twentieth of the mean demand, carries a penalty of twice its cost.
+# real, and the prices are ours. Goods sell at three times their cost, leftovers are lost, and the budget is a tenth
+# above the mean demand. The day's shortages are added up. The first twentieth of the mean demand goes free, and each further unit is fined twice its cost.
 #
 # `Inventory` finds the order of greatest expected profit. The base model predicts independent Gaussians, and is
 # trained, recalibrated and tested on successive periods. We compare four recalibrations from [the last
@@ -244,10 +244,10 @@ chapter.quote(bakeries=drift.seed.nunique(), order_draws=order_draws)
 # Orders from the base model earn {glue:text}`base_profit` of what perfect foresight would, and after the published method {glue:text}`published_profit`. That gain is
 # just under the least that would matter, and could fall on either side of it in another run.
 #
-# The marginal method earns {glue:text}`marginal_profit`, so what moves the profit is the correction of each product's level and spread. These terms could not have shown more.
+# The marginal method earns {glue:text}`marginal_profit`, so what moves the profit is the correction of each product's level and spread. Under this budget, dependence could not have mattered.
 # On simulated demand with a correlation of {glue:text}`correlation`, knowing that correlation gains {glue:text}`tight_worth`, since the budget leaves no room to hedge.
 #
-# So we also try terms under which a large shortage is *ruinous*: an ample budget, and a penalty of twenty times cost beyond a fifth of the mean demand. There the
+# So we also try a shop in which a large shortage is *ruinous*: an ample budget, and a penalty of twenty times cost beyond a fifth of the mean demand. There the
 # simulated correlation is worth {glue:text}`ruinous_worth`, still a little less than would matter. In the real shops the published method earns
 # {glue:text}`ruinous_published`, and the marginal one {glue:text}`ruinous_marginal`. Ordering of this kind is a weak test of a joint forecast.
 #
@@ -291,8 +291,8 @@ chapter.decide(claims.DRIFT)
 # find it little related to success.
 #
 # We search three test functions for {glue:text}`search_steps` steps, with the surrogate as it is or recalibrated at
-# each step on its leave-one-out forecasts. The two share their starting points. One surrogate fits its kernel to the
-# data. The other is *misspecified*: its kernel is fixed, and too smooth. *Regret* is the best value found less the true
+# each step on its leave-one-out forecasts. The two share their starting points. One surrogate fits its *kernel*, which sets how smooth it is, to the
+# data. The other is *misspecified*: its kernel is fixed, and too smooth. *Regret* is how far the best value found lies above the true
 # minimum.
 
 # %% tags=["hide-input"]
@@ -327,8 +327,8 @@ chapter.quote(search_steps=search_steps)
 #
 # Finally the proposal's own question. If forecasters differ in accuracy, any metric that sees accuracy ranks them well,
 # which teaches nothing about calibration. So we take each Gaussian network of the first section, and make from it
-# {glue:text}`forecasters` forecasters that all share its median. They differ in their spread, in having heavy or
-# lopsided tails, and in whether the spread follows the features.
+# {glue:text}`forecasters` forecasters that all share its median, so that their point predictions are equally accurate. They differ in their spread, in having heavy or
+# skewed tails, and in whether the spread follows the features.
 #
 # On half of the test rows we compute four metrics. One is the calibration error. The *threshold error* is the
 # calibration error within the two sides of a threshold decision, as in {eq}`eq-threshold`, averaged over many
@@ -362,16 +362,16 @@ chapter.finish(
 # On the real data sets, no general metric foretells a task's loss as well as that task's own loss on other rows. Lines are 95% intervals.
 # ```
 #
-# The calibration error's rank correlation with a task's loss is {glue:text}`error_guide`, and the CRPS's is {glue:text}`crps_guide`. That lead is only just
-# enough to matter. A task agrees with itself at {glue:text}`same_guide`, and with the other tasks at {glue:text}`other_guide`.
+# The calibration error's rank correlation with a task's loss is {glue:text}`error_guide`, and the CRPS's is {glue:text}`crps_guide`. The CRPS's lead is about
+# the least that would matter, and another run could fall short of it. A task agrees with itself at {glue:text}`same_guide`, and with the other tasks at {glue:text}`other_guide`.
 #
 # ```{glue:figure} agreement
 # :name: fig-agreement
 # :alt: Two tables of rank correlations between four metrics or three tasks and the three tasks' losses, coloured by size.
 #
 # On both data sets the CRPS is the steadiest guide among the four metrics, but a task's own loss on the first half of the
-# rows (the diagonal of the last three lines) is a better one. The tasks on the upper tail agree with each other, and
-# not at all with the one on the lower tail. Each entry is the rank correlation, across forecasters, between that line's
+# rows (the diagonal of the last three lines) is a better one. *Rare high* and *Safe order* agree with each other, and
+# not at all with *Rare low*. Each entry is the rank correlation, across forecasters, between that line's
 # measure on the first half and that column's loss on the second, averaged over folds.
 # ```
 #

@@ -6,8 +6,8 @@
 # this, that correcting the forecast and then resampling its samples repairs it, and that the repaired samples predict
 # better.
 #
-# We find that the first two hold: the regions come to hold what they promise. The samples capture a strong correlation that the forecast has
-# missed, but on our real data they gain too little to matter. The published repair fails with many targets, and on
+# We find that the first two hold: the regions come to hold what they promise. In simulation the correction also recovers a correlation that the forecast
+# missed, but on our real data the samples gain too little accuracy to matter. The published repair fails with many targets, and on
 # the authors' own forecasts it leaves much of the error. Our version, which moves samples instead of choosing among them, leaves in both
 # cases no more error than chance would.
 
@@ -185,8 +185,8 @@ chapter.quote(",", demo_rows=demo_rows)
 #
 # 1. The true distribution is calibrated under every projection.
 # 2. HDR calibration is calibration under one projection, the density. A reliability curve plots the observed share
-#    against the stated level. A high density means a low HPD value, so each notion's curve must be the other's, turned
-#    through half a circle.
+#    against the stated level. A high density means a low HPD value, so a point $(p, q)$ on one notion's curve must be
+#    $(1 - p, 1 - q)$ on the other's.
 # 3. The *recalibration map*, which replaces each stated level by the share that it held on held-out rows, calibrates
 #    the projected forecast.
 # 4. The resampled samples are HDR calibrated.
@@ -274,8 +274,8 @@ chapter.quote(rejected=(p_values <= 0.05).sum(), runs=len(p_values), scale_rows=
 # The two methods part as the targets multiply. Below, each gets {glue:text}`scale_rows` calibration rows of a forecast
 # that takes correlated targets for independent, and whose standard deviations are three times too small, or too large.
 # *Marginal*, the proposal's baseline, recalibrates each target alone. With {glue:text}`most` targets and a forecast that is too wide, the
-# published method's HDR error is {glue:text}`most_published`, and ours is {glue:text}`most_ours`. A likely cause,
-# which we did not isolate, is that it estimates a large correlation matrix without shrinking it, and then learns $r$
+# published method's HDR error is {glue:text}`most_published`, and ours is {glue:text}`most_ours`. Resampling can narrow a forecast, so this is a second weakness. A likely cause,
+# which we did not isolate, is that their ADJUST estimates a large correlation matrix without shrinking it, and that $r$ is then learned
 # from the same rows.
 #
 # ```{glue:figure} scales
@@ -360,7 +360,7 @@ chapter.quote(shares=" : ".join(f"{100 * share:.0f}" for share in study.SHARES))
 # ```
 #
 # The base model's energy score is {glue:text}`base_energy`, and after the published method it is {glue:text}`published_energy`. Nor does ADJUST
-# help here: without it the variogram score is {glue:text}`adjust_real` times that with it. This test can show a gain, where there is a strong
+# improve accuracy here: without it the variogram score is {glue:text}`adjust_real` times that with it. This test can show a gain, where there is a strong
 # correlation to find. For the simulated targets at the top of this chapter, forecast as independent, the same ratio is {glue:text}`adjust_simulated`.
 #
 # ````{dropdown} The numbers, by network and by data set
@@ -408,7 +408,7 @@ chapter.quote(mixture_tables=", ".join(mixture_datasets))
 # ```{glue} mixture
 # ```
 #
-# Both bring the HDR error to about the level of chance here too, and leave the energy score where it was.
+# *Resampled* and *Ours* bring the HDR error to about the level of chance here too, and leave the energy score where it was.
 # Drawing the targets independently throws away what the mixture had learned, and makes the samples worse.
 #
 # ## Running a model forward
@@ -450,7 +450,7 @@ chapter.quote(periods=periods, members=study.MEMBERS)
 # :alt: Relative energy score and coverage against hours ahead, for the ensemble and two recalibrations.
 #
 # As the ensemble is rolled out, each gauge's 90% interval covers less and less. The published method covers less than the ensemble itself, and
-# ours about as much. Neither improves the energy score: that would show as a ratio above 1. Bands are 95% intervals over periods.
+# ours about as much. A gain in energy score would show as a ratio above 1: the published method has none that matters, and for ours we cannot tell. Bands are 95% intervals over periods.
 # ```
 #
 # ## An estimator that depends on the order of samples
@@ -476,8 +476,8 @@ chapter.finish(
 # ```{glue} orders
 # ```
 #
-# In random order the two estimators agree. With the densest samples first, the split estimator prefers a forecast that is
-# twice too wide to the truth, and gives it a negative value, which no energy score can take. The authors' code has this
+# In random order the two estimators agree. With the densest samples first, the split estimator scores a forecast of double
+# the true width better than the true one, and gives it a negative value, which no energy score can take. The authors' code has this
 # estimator, and does not shuffle the samples that it resamples. We do not know whether their published tables were
 # computed that way. Ours use all pairs, and `sample` returns samples in random order.
 #
@@ -488,7 +488,7 @@ chapter.finish(
 # - *Published* uses the authors' ADJUST, which widens a standard deviation by a factor of at most 3, and their 100
 #   bins. It resamples from pools of 1,000 samples. Their code keeps part of a pool of 50,000, which reaches further into
 #   the tails, and the version of SciPy that it pins ignores that limit of 3. Neither difference bears on a forecast that is too wide.
-# - The rollouts and the variogram score are our tests. We chose that score for ADJUST on finding that the energy score hardly sees dependence.
+# - The rollouts and the variogram score are our tests. We chose to judge ADJUST by that score on finding that the energy score hardly sees dependence.
 # - After HDR recalibration, regions are contours of the adjusted *base* density, as in the proposal. The HDR errors
 #   that we report are those of these regions, which need not be the densest ones of the repaired density {eq}`eq-hdr`.
 #   For a mixture, ours are ellipsoids around the moved components.

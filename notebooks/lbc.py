@@ -8,8 +8,8 @@
 # {cite:p}`thiagarajan2020learn,thiagarajan2020emulators`.
 #
 # Under skewed noise LbC does beat the squared loss and the plain Huber loss, as the slides say, though by less than they report. A Huber loss with a tuned
-# threshold beats LbC in turn. On real data, small or not, LbC predicts no better than the squared loss. Its intervals collapse if the loss is taken
-# literally, and with the least repair they miss their promise by a few points. Rescaled on held-out rows, as in our version, they cover as promised.
+# threshold beats LbC in turn. On real data LbC predicts slightly worse than the squared loss, and on small samples the two are level. Its intervals collapse if the loss is
+# taken literally. Smoothing the loss prevents that, but they still cover too little. Rescaled on held-out rows, as in our version, they cover as promised.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -69,14 +69,14 @@ chapter.figure("losses", figures.losses())
 #
 # The *mean network* gives the prediction $\hat y$, at the centre of every interval. Despite its name, $\hat y$ need not
 # be the mean of $y$. The *interval network* gives a half-width $\delta^\alpha(x)$ for each promised coverage, or
-# *level*, $\alpha$ in 0.1, 0.3, 0.5, 0.7, 0.9 and 0.99. Each epoch trains one level, drawn at random. With the mean
+# *level*, $\alpha$ in 0.1, 0.3, 0.5, 0.7, 0.9 and 0.99. (In the interval score, $\alpha$ was the share missed.) Each epoch trains one level, drawn at random. With the mean
 # network frozen, the interval network takes a step on the loss below, in which a bar is a mean over the batch. The
 # first term is the gap between the coverage promised and that reached. The second, of weight $\lambda$, charges for
 # width.
 #
 # $$ \begin{aligned} &\Big| \alpha - \overline{\mathbb{1}[\,|r| \le \delta^\alpha]} \Big| \\ &+ \lambda\, \overline{|\delta^\alpha - r| + |\delta^\alpha + r|}. \end{aligned} $$ (eq-lbc-width)
 #
-# With the widths frozen, the mean network then takes a step on a loss that charges each row for coming within $\tau$ of
+# With the widths frozen, the mean network then takes a step on a *hinge loss*, which charges each row for coming within $\tau$ of
 # an interval's end, or passing it. Row $i$ has the weight $w_i$, which we take to be proportional to its width:
 #
 # $$ \begin{aligned} \sum_i w_i \big[ &(\tau - \delta_i^\alpha - r_i)_+ \\ &+ (\tau - \delta_i^\alpha + r_i)_+ \big]. \end{aligned} $$ (eq-lbc-hinge)
@@ -125,8 +125,9 @@ print(f"The hinge by hand {centre_loss(r, width):.4f}, the library {hinge_loss(r
 # %% [markdown]
 # Two things follow from the formulas. The indicator in {eq}`eq-lbc-width` has no gradient, and the other term only ever
 # narrows an interval, so **taken literally the widths collapse**. What we call *LbC* replaces the indicator by a
-# sigmoid. And {eq}`eq-lbc-hinge` is symmetric in $r$, so it cannot correct for skew. It is least when as many rows lie
-# beyond one end as beyond the other, wherever the noise-free curve may be.
+# sigmoid. And {eq}`eq-lbc-hinge` is symmetric in $r$, so it cannot undo skew. It is least when as many rows lie
+# beyond one end as beyond the other, wherever the noise-free curve may be. That point is nearer the median than ℓ2's, so under skewed
+# noise it lessens the bias without removing it.
 #
 # *Ours*, the library's default, keeps the alternation and {eq}`eq-lbc-hinge`. It learns each width as a quantile of
 # $|r|$, by the pinball loss {eq}`eq-pinball`, and trains all levels at once with equal $w_i$. Finally it multiplies
@@ -168,8 +169,8 @@ chapter.figure("alternation", figures.alternation(histories))
 #
 # The slides report about a third of Huber's squared error under skewed noise. They do not give their curve or their
 # noise, so we use $\sin 3x$ with Gaussian noise; with exponential noise; and with that plus a jump on one row in
-# twenty. The slides' rivals are ℓ2 and Huber's loss, whose threshold they do not give. We set it at one standard deviation of $y$, where their Huber, like
-# ours, is about level with ℓ2. We add a rival of our own, Huber's loss with a *tuned* threshold.
+# twenty. The slides' rivals are ℓ2 and Huber's loss, whose threshold they do not give. We set it at one standard deviation of $y$. Under skewed noise
+# Huber's loss then ties with ℓ2, as it does in the slides. We add a rival of our own, Huber's loss with a *tuned* threshold.
 #
 # Every method has the same network, and four candidates: four thresholds, four settings of LbC's $\lambda$ and $\tau$, or else four restarts.
 # The candidate of least absolute error on validation rows is scored, against the noise-free curve.
@@ -281,9 +282,8 @@ chapter.quote(folds=folds, max_rows=f"{max_rows:,}" if max_rows else "all their"
 # ### One level at a time, and two widths
 #
 # The slides train one random level in each epoch, because all six at once are "very challenging". They also mention
-# separate lower and upper widths, but neither use them in their losses nor claim that they help. On two of our data sets,
-# `concrete` and `insurance`, both options seemed to improve our version, so we test them on the other four. We also
-# give the slides' version all levels at once, and take away its charge for width, by setting $\lambda = 0$.
+# separate lower and upper widths, but do not use them. We test four changes. The slides' version gets all levels at once, or no charge for width,
+# $\lambda = 0$. Our version gets one level at a time, or two widths. Those last two seemed to help on `concrete` and `insurance`, so we test on the other four data sets.
 
 # %% tags=["hide-input"]
 options = chapter.study(
@@ -307,8 +307,8 @@ chapter.quote(
 # 95% intervals.
 # ```
 #
-# The slides are right about their version: with all levels at once its interval score is {glue:text}`all_levels` higher. The charge for width explains part of its
-# poor coverage, since without it the gap on these data sets falls from {glue:text}`charged_gap` to {glue:text}`free_gap`, though the interval score is then far worse. For our version, what we noticed on the first two data sets does
+# The slides are right about their version: with all levels at once its interval score is {glue:text}`all_levels` higher. Without the charge for width, its
+# gap in coverage on these data sets falls from {glue:text}`charged_gap` to {glue:text}`free_gap`. We cannot tell whether that is calibrated, and the interval score is then far worse. For our version, what we noticed on the first two data sets does
 # not recur on these four. Two widths, `symmetric=False`, may still be worth a trial on a target that is known to be skewed.
 #
 # ### Small data

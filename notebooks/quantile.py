@@ -7,9 +7,9 @@
 # better-calibrated quantiles: one that works around any regressor (MAQR), the calibration loss, the interval score, and
 # batches grouped by a feature.
 #
-# The two losses do, with the published training settings, though not with ours. MAQR depends on its residuals. As the only
-# script that we found runs it, it is worse calibrated than SQR. With residuals from held-out rows it is better, and with weight decay
-# it matches the paper's errors. Whether grouped batches help on real data we could not tell, and on a toy problem they do harm.
+# The calibration loss and the interval score are better calibrated than SQR with the paper's training settings. With ours, SQR catches up. MAQR, run
+# as a third party's script has it, is worse. Given residuals from held-out rows it is better, and with a weight decay that we picked on these data sets
+# it nears the paper's figures. Whether grouped batches help on real data we could not tell, and on a toy problem they do harm.
 
 # %% tags=["hide-cell"]
 import matplotlib.pyplot as plt
@@ -21,7 +21,7 @@ from sklearn.linear_model import LinearRegression
 from calibthesis import metrics
 from calibthesis.data.synthetic import four_noises
 from calibthesis.experiments.quantile import claims, drawings, figures, maqr, study, theory
-from calibthesis.pipeline.estimates import difference, level, overview, ratio
+from calibthesis.pipeline.estimates import difference, level, overview, ratio, typical
 from calibthesis.pipeline.report import Chapter
 from calibthesis.plots import plot_intervals
 from calibthesis.quantile import MAQRRegressor, interval_loss, pinball_loss
@@ -156,7 +156,7 @@ chapter.decide(claims.THEORY)
 # stalls at its bias.
 # ```
 #
-# The loss jumps because it switches on in full as soon as the share below the quantile is off by one row. So its value
+# The loss as printed jumps, because it switches on in full as soon as the share below the quantile is off by one row. So its value
 # does not say how far away the minimum is. And the figure shows a constant quantile: among quantiles that depend on
 # $x$, every one that leaves the right share below it has zero loss, however useless. So a low value need not mean
 # useful quantiles, and this loss is a poor judge of when to stop training.
@@ -173,8 +173,8 @@ chapter.decide(claims.THEORY)
 #
 # *Cali* is the network trained on the calibration loss. We found no code by the authors for MAQR, so *MAQR* follows a
 # script in a fork of their repository {cite:p}`fork2025script`. There $\hat f$ and $\hat g$ are both networks, and the residuals
-# are those of the training and validation rows. A neighbour at the distance $d$ counts with the kernel weight $e^{-d^2 / 2}$,
-# and the radius is where that weight falls to its mean at the 40th neighbour.
+# are those of the training and validation rows. A neighbour at the distance $d$ counts with the kernel weight $e^{-d^2 / 2}$.
+# The script averages, over the rows, the weight of the 40th neighbour, and keeps the neighbours that weigh more than that.
 #
 # Beside each method stands this library's default for it, marked *ours*. Our networks predict all levels in one pass,
 # in rising order, so that no two quantiles cross. They learn at a higher rate, average their weights over recent steps,
@@ -206,7 +206,7 @@ named = {"sqr": "SQR", "cali": "Cali", "interval": "Interval", "maqr": "MAQR", "
 for key, method in (named | {"our_sqr": "SQR, ours", "our_cali": "Cali, ours"}).items():
     chapter.quote(".3f", **{f"{key}_error": level(real, "calibration_error", method).mean})
     chapter.quote(".0%", **{f"{key}_covers": level(real, "coverage", method).mean})
-    chapter.quote(".2f", **{f"{key}_loss": ratio(real, "check_score", "SQR", method).mean})
+    chapter.quote(".3f", **{f"{key}_loss": typical(real, "check_score", method)})
 for key in ("sqr", "interval"):
     chapter.quote(
         ".3f", **{f"{key}_gap": level(real, "interval_calibration_error", named[key]).mean}
@@ -229,7 +229,7 @@ chapter.quote(folds=folds)
 # The interval score aims at central prediction intervals. Over all their sizes, SQR's miss the stated coverage by
 # {glue:text}`sqr_gap` on average, and Interval's by {glue:text}`interval_gap`. At 90%, SQR's hold {glue:text}`sqr_covers` of the new
 # rows, Cali's {glue:text}`cali_covers` and Interval's {glue:text}`interval_covers`. Both losses pay for that in accuracy:
-# SQR's pinball loss is {glue:text}`cali_loss` times Cali's, and {glue:text}`interval_loss` times Interval's.
+# the pinball loss is {glue:text}`sqr_loss` for SQR, {glue:text}`cali_loss` for Cali and {glue:text}`interval_loss` for Interval.
 #
 # ```{glue:figure} leads
 # :name: fig-quantile-leads
@@ -240,7 +240,7 @@ chapter.quote(folds=folds)
 # ```
 #
 # How a network is trained matters as much as its loss. With our settings SQR's error is {glue:text}`our_sqr_error`, and Cali's
-# {glue:text}`our_cali_error`. Our MAQR is the most accurate method here: the published SQR has {glue:text}`our_loss` times its pinball loss. Its 90%
+# {glue:text}`our_cali_error`. Our MAQR is the most accurate method here, with a pinball loss of {glue:text}`our_loss`. Its 90%
 # intervals hold {glue:text}`our_covers`, a little too many. The Gaussian network is as well calibrated as any, but less accurate than SQR.
 #
 # ````{dropdown} The numbers, as means ± half their 95% intervals
@@ -283,7 +283,7 @@ for word in ("error", "width"):
 # to train, and we first stop that after {glue:text}`short_epochs` epochs. From there we change one thing at a time:
 #
 # - **The neighbours.** *No ĝ* reads the quantiles straight from the 40 nearest rows. *No kernel* weighs neighbours alike, within the mean
-#   distance to the 40th. *Wider radius* takes the 120th. *Unbiased levels* and *rescaled residuals* are two of our own changes, above.
+#   distance to the 40th. *Wider radius* takes the 120th. *Unbiased levels* are $j / (m + 1)$, and *rescaled residuals* are divided by their predicted size.
 # - **The mean model.** It stops after five epochs with no gain, in place of 200. Or it has weight decay, as in AdamW: either 1, a value from
 #   our pilot runs on these data sets, or the value of least squared error on the validation rows. Or it is our ensemble of trees.
 # - **The residuals.** They come from the validation rows alone, which the mean model did not train on. Those are few, so a control takes
@@ -311,15 +311,15 @@ chapter.quote(short_epochs=maqr.SHORT_EPOCHS)
 #
 # Stopping $\hat g$ sooner lowers the error from {glue:text}`maqr_error` to {glue:text}`short_error`, about level with SQR's. The radius and the
 # weights change little. What matters is that the mean network has fitted its own rows too well, so that their residuals are too small.
-# Held-out residuals bring the error to {glue:text}`held_out_error`, and the control shows that this is not for being few. Stopping the mean sooner does as well, at a greater cost in accuracy. A weight decay of 1
+# Held-out residuals bring the error to {glue:text}`held_out_error`. Equally few training residuals do harm, so it is holding them out that helps. Stopping the mean sooner does as well, at a greater cost in accuracy. A weight decay of 1
 # brings it to {glue:text}`decay_error`, beside the paper's {glue:text}`paper_error`, and gives nearly the paper's widths too:
 #
 # ```{glue} decay
 # ```
 #
 # So the paper's table is within reach of its method, with a mean model that overfits less than the script's. But squared error on validation
-# rows chooses too little decay, and leaves {glue:text}`validated_error`. Trees overfit more still, and are the worst calibrated of all. They are
-# also the most accurate mean, and out-of-fold residuals let our default have both.
+# rows chooses too little decay, and leaves {glue:text}`validated_error`. Trees overfit more still, so with in-sample residuals they
+# calibrate worst. But they predict best, and the out-of-fold residuals of our default keep that accuracy and repair their calibration.
 #
 # ### Trading calibration for sharpness
 #

@@ -12,7 +12,6 @@ from calibthesis.quantile._trees import make_boosting
 _MAX_ROUNDS = 1200
 _PATIENCE = 40
 _MAX_ROWS_FOR_RANDOM_SPLITS = 2500  # on larger tables random splits cost much and add little
-_MIN_ROWS_FOR_LARGE_TREES = 10_000
 
 
 class Booster(ABC):
@@ -38,9 +37,6 @@ class HistogramBooster(Booster):
 
     def __init__(self, rows: int, seed: int) -> None:
         self.model = make_boosting(rows, seed).set_params(n_iter_no_change=_PATIENCE)
-        if _MAX_ROWS_FOR_RANDOM_SPLITS <= rows < _MIN_ROWS_FOR_LARGE_TREES:
-            # scikit-learn's time here goes by the leaf, and the blend loses nothing with fewer.
-            self.model.set_params(learning_rate=0.15, max_leaf_nodes=16, n_iter_no_change=20)
 
     def fit(
         self,
