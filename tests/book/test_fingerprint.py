@@ -203,7 +203,7 @@ def test_every_python_gives_the_same_fingerprint(tmp_path):
 
 def test_an_edit_makes_just_the_chapters_that_use_it_stale(tmp_path):
     package = shutil.copytree(project.PACKAGE, tmp_path / "calibthesis")
-    edits = {"lbc/_regressor": "COVERAGES = ()", "cli/__init__": "print()", "_files": "# a comment"}
+    edits = {"lbc/_losses": "WEIGHTINGS = ()", "cli/__init__": "print()", "_files": "# a comment"}
     for name, added in edits.items():
         with (package / f"{name}.py").open("a") as file:
             file.write(added)
@@ -214,7 +214,7 @@ def test_an_edit_makes_just_the_chapters_that_use_it_stale(tmp_path):
 def test_training_reaches_no_metric_or_plot():
     """MAQR and Auto are absent: they choose among their own settings by a metric."""
     trials = """shared.fitting.stacked_forecasts calibration.study.toy_fits lbc.study.toy_history
-        lbc.dependence.refit hdr.rollout.rollouts decisions.optimisation.minimise
+        lbc.dependence.refit hdr.rollout.fit_members decisions.optimisation.minimise
         softmoe.task.fit scoring.trials.compare_on_tasks scoring.trials.compare_on_likelihood
         scoring.trials.log_against_brier language.training.Training alignment.tuning.fit"""
     models = """quantile.NeuralQuantileRegressor lbc.LbCRegressor parametric.GaussianRegressor

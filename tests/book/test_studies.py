@@ -172,7 +172,7 @@ def test_a_key_follows_the_library_the_experiment_and_the_data(tmp_path, monkeyp
         ("experiments/lbc/figures", "COLOURS = {}", False),
         ("experiments/lbc/study", "QUOTED = {}  # and a comment", False),
         ("experiments/lbc/study", "SHARES = (0.5, 0.5)", True),
-        ("experiments/shared.point_losses", "LOSSES = {}", True),  # reached through an argument
+        ("experiments/shared/point_losses", "LOSSES = {}", True),  # reached through an argument
         ("metrics/__init__", "def coverage(): ...", True),
     ]:
         with (package / f"{name}.py").open("a") as file:
