@@ -1,6 +1,6 @@
 alignment: 433a03fac6dbcf32
 calibration: da961e860d0fe4a8
-decisions: add5b98678657e49
+decisions: 292f5069d63bb78b
 hdr: cc591a7efd3d91ac
 language: 44d17e7a078be83d
 lbc: bc80780eccb93d90

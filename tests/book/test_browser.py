@@ -156,7 +156,8 @@ def test_paper_shows_every_tab_and_no_folded_code(tab):
     page.emulate_media(media="print")
     for name, parts, shown in [
         ("your-data", ".sd-tab-content", True),
-        ("chapters/quantile", "details.hide", False),
+        ("chapters/quantile", ".cell:not(.tag_solution) details.hide", False),
+        ("chapters/quantile", ".tag_solution details.hide", True),
     ]:
         load(page, SITE / f"{name}.html")
         assert {part.is_visible() for part in page.locator(parts).all()} == {shown}

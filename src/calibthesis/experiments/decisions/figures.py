@@ -32,7 +32,7 @@ _GAP = "Loss gap, as a share of the loss"
 
 def loss_gaps(rows: pd.DataFrame) -> Figure:
     figure, (ax, lower) = plt.subplots(2, figsize=(NARROW, 4.4))
-    groups = group_rows(rows) | {"Both real": rows[rows.kind == "real"]}
+    groups = {**group_rows(rows), "Both real": rows[rows.kind == "real"]}
     dot_plot(ax, means(groups, "gap", rows.method.unique()), COLOURS, _GAP)
     shade_chance(ax, groups, "gap_expected", "Threshold")
     losses = gains_over(groups, "loss", ["Threshold"], "Isotonic")
