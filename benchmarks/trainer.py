@@ -1,4 +1,4 @@
-"""The stacked trainer beside the paper's recipe, trained one model at a time."""
+"""The stacked trainer beside the paper's method, trained one model at a time."""
 
 from functools import partial
 from unittest import mock
@@ -14,7 +14,7 @@ ROWS, TRAINING, FEATURES, BATCH, EPOCHS = 4000, 3200, 8, 64, 20
 STEPS = EPOCHS * TRAINING // BATCH
 
 
-def recipe(X, y):
+def paper(X, y):
     """The paper's network, levels and validation, in plain torch."""
     X, y = torch.tensor(X, dtype=torch.float32), torch.tensor(y, dtype=torch.float32)
     network = nn.Sequential(
@@ -52,17 +52,17 @@ def main():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(ROWS, FEATURES))
     y = X[:, 0] + rng.normal(size=ROWS)
-    rivals = {"recipe": partial(recipe, X, y)} | {m: partial(stacked, X, y, m) for m in (1, 32)}
+    rivals = {"paper": partial(paper, X, y)} | {m: partial(stacked, X, y, m) for m in (1, 32)}
     rows = []
     for threads in (1, 2):
         torch.set_num_threads(threads)
         time = side_by_side(rivals, repeats=3) / STEPS * 1e6
         label = "1 thread" if threads == 1 else f"{threads} threads"
         rows += [
-            (f"Paper's recipe, {label}", f"{time['recipe']:.0f} µs"),
+            (f"Paper's method, {label}", f"{time['paper']:.0f} µs"),
             (f"Monotone head alone, {label}", f"{time[1]:.0f} µs"),
             (f"32 stacked, {label}", f"{time[32] / 32:.0f} µs"),
-            (f"Speed-up, {label}", f"{32 * time['recipe'] / time[32]:.1f}×"),
+            (f"Speed-up, {label}", f"{32 * time['paper'] / time[32]:.1f}×"),
         ]
     torch.set_num_threads(1)
     ways = {"autograd": lambda *_: False, "ours": _fused_mlp.supports}

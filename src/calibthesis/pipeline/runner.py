@@ -128,7 +128,8 @@ def _execute(source: Path, prepared: Path, variables: dict[str, str]) -> Noteboo
             self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
             environment = avx2_variables() | os.environ | variables
             environment.pop("MPLBACKEND", None)  # figures need the kernel's inline backend
-            options["extra_arguments"] = [*options.get("extra_arguments", []), "--log-level=ERROR"]
+            quiet = "--log-level=CRITICAL"  # it can log the interrupt that stops it as an error
+            options["extra_arguments"] = [*options.get("extra_arguments", []), quiet]
             await super().start_kernel(**options | {"env": environment})
 
     try:

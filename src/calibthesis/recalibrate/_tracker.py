@@ -159,17 +159,12 @@ class Tracker:
                 q[:] = _clip(q, *self.bounds)
             coverage_errors, ties = states[-1]
             if not math.isnan(observed):
-                coverage_errors, ties = (
-                    coverage_errors + self.levels - (observed < q),
-                    (1 - _RATE) * ties,
-                )
-                if (
-                    observed in q.tolist()
-                ):  # a tie counts as above or below, whichever is nearer to 0
-                    coverage_errors, ties = (
-                        _clip(0.0, coverage_errors - (observed == q), coverage_errors),
-                        ties + (observed == q),
-                    )
+                coverage_errors = coverage_errors + self.levels - (observed < q)
+                ties = (1 - _RATE) * ties
+                if observed in q.tolist():  # it counts as above or below, whichever is nearer to 0
+                    tied = observed == q
+                    coverage_errors = _clip(0.0, coverage_errors - tied, coverage_errors)
+                    ties = ties + tied
             states.append((coverage_errors, ties))
         return quantiles
 
