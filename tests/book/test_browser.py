@@ -185,7 +185,8 @@ def test_a_pdf_has_contents_and_no_link_to_this_disk(tmp_path):
     links = '<a href="rows.csv">rows</a> <a href="https://example.org/">source</a>'
     chapter = '<section style="break-before: page; height: 1500px"><h2>{}</h2></section>'.format
     chapters = f'<div class="toctree-wrapper">{chapter("First")}{chapter("Second one")}</div>'
-    (tmp_path / "page.html").write_text(f"<h1>Book</h1>{links}{chapters}")
+    restless = "<script>onafterprint = () => title.style.height = '3000px'</script>"
+    (tmp_path / "page.html").write_text(f"<h1 id='title'>Book</h1>{links}{chapters}{restless}")
     # Playwright allows one session in a thread, and the fixture may hold one.
     with ThreadPoolExecutor(1) as thread:
         thread.submit(print_to_pdf, tmp_path / "page.html", tmp_path / "page.pdf").result()

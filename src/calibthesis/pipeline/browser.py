@@ -56,13 +56,19 @@ def load(page: Page, file: Path) -> None:
 def print_to_pdf(file: Path, pdf: Path) -> None:
     """Prints twice, since only the first print says on which page each chapter begins."""
     with offline_page() as page:
-        load(page, file)
-        page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-        page.evaluate(_REMOVE_FILE_LINKS)
-        titles = page.evaluate(_ADD_CONTENTS)
+        titles = _prepare(page, file)
         numbers = _page_numbers(PdfReader(io.BytesIO(_print(page))))
+        _prepare(page, file)  # a print leaves the page with another layout
         page.evaluate(_NUMBER_CONTENTS, [numbers["".join(title.split())] for title in titles])
         write_atomically(pdf, _print(page))
+
+
+def _prepare(page: Page, file: Path) -> list[str]:
+    """Loads the file, unfolds it, adds a contents page, and returns the chapters' titles."""
+    load(page, file)
+    page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+    page.evaluate(_REMOVE_FILE_LINKS)
+    return page.evaluate(_ADD_CONTENTS)
 
 
 def _print(page: Page) -> bytes:
