@@ -18,7 +18,7 @@ from calibthesis.metrics._quantile_ranks import Faults
 from calibthesis.metrics._scores import paired
 
 _COVERAGES = (0.5, 0.8, 0.9, 0.95)
-_MAX_SCORED = 5_000  # rows of a joint forecast, whose scores cost a thousand draws each
+MAX_JOINT_ROWS = 5_000  # a joint forecast's scores cost many draws for each row
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Findings:
 
     @property
     def scored_rows(self) -> int:
-        return min(len(self.rows), _MAX_SCORED) if self.rows.is_joint else len(self.rows)
+        return min(len(self.rows), MAX_JOINT_ROWS) if self.rows.is_joint else len(self.rows)
 
     @property
     def crossed_rows(self) -> int:
@@ -189,7 +189,7 @@ def _of_numbers(rows: EvaluationSet, seed: Seed, options: dict[str, Any]) -> dic
 
 
 def _of_regions(rows: EvaluationSet, seed: Seed, options: dict[str, Any]) -> dict[str, Any]:
-    scored = rows[np.sort(generator(seed, "scored").permutation(len(rows))[:_MAX_SCORED])]
+    scored = rows[np.sort(generator(seed, "scored").permutation(len(rows))[:MAX_JOINT_ROWS])]
     options = options | scored.dependence
     measures = metrics.evaluate(scored.y, scored.forecast, random_state=seed, **options).to_dict()
     hpd = metrics.pit(rows.y, rows.forecast, seed)

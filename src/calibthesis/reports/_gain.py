@@ -13,9 +13,9 @@ from calibthesis.forecasts import JointGaussianForecast
 from calibthesis.metrics._dependence import Dependence
 from calibthesis.metrics._evaluation_set import EvaluationSet
 from calibthesis.reports._correction import MIN_ROWS, Corrector
+from calibthesis.reports._findings import MAX_JOINT_ROWS
 
 _MAX_ROWS = 20_000
-_MAX_JOINT_ROWS = 5_000  # the energy score of each takes every pair of its draws
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _folds(corrector: Corrector, rows: EvaluationSet) -> list[_Fold]:
     rows = rows if rows.is_joint else corrector.tabulated(rows)
     dependence = Dependence.of(len(rows), rows.time, rows.clusters)
     halves = dependence.halves(len(rows), generator(corrector.seed, "halves"))
-    limit = _MAX_JOINT_ROWS if rows.is_joint else _MAX_ROWS
+    limit = MAX_JOINT_ROWS if rows.is_joint else _MAX_ROWS
     first, second = (rows[half[: limit // 2]] for half in halves)
     return [
         _Fold(test, corrector.fixed(fit, test, None), len(fit))
